@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from nativefix._errors import BadFileError
 from nativefix._model.actions import Action, Advice, Package, Replace, SetVariable
 from nativefix._model.binary import Binary
 from nativefix._model.findings import Finding
+from nativefix._model.frozen import frozen
 from nativefix._model.load import Module
 from nativefix._platforms.hashed_names import is_hashed
 from nativefix._platforms.process import Process
@@ -30,7 +30,7 @@ class Want(NamedTuple):
     users: list[Module]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Guest:
     """A package, as far as others in its process feel it."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -18,6 +17,7 @@ from nativefix._environment.distributions import (
     site_path,
 )
 from nativefix._environment.interpreter import Interpreter, find_interpreter
+from nativefix._model.frozen import frozen
 
 
 class Provided(NamedTuple):
@@ -27,7 +27,7 @@ class Provided(NamedTuple):
     origin: Provider
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Environment:
     """Each part is read when first asked for."""
 

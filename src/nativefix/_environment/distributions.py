@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING
 from packaging.utils import canonicalize_name
 
 from nativefix._environment.record import Record, looks_binary
+from nativefix._model.frozen import frozen
 from nativefix._support.grouping import grouped
 from nativefix._support.text import text_if_any
 
@@ -27,7 +27,7 @@ _METADATA_FOLDER = re.compile(r"([A-Za-z0-9][\w.]*)(?:-([^-]+).*)?\.(?:dist|egg)
 _BOUND = re.compile(r"[^;]*[<>=](?!.*\bextra ?==)")
 
 
-@dataclass(frozen=True)
+@frozen
 class Distribution:
     name: str
     """In canonical form."""

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 
 from nativefix._environment import embedded
 from nativefix._environment.discover import Environment
 from nativefix._environment.interpreter import Interpreter
+from nativefix._model.frozen import frozen
 from nativefix._runtime.analysis import FORMAT, SETTINGS_FILE, stored_analyser
 from nativefix._runtime.closure import library_of
 
@@ -20,7 +20,7 @@ TRIGGERS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class InstalledHook:
     version: str | None
     """Of the nativefix that installed it. None if its settings are damaged."""

@@ -9,11 +9,12 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from nativefix._errors import BadFileError, InputError
 from nativefix._model.binary import format_of
+from nativefix._model.frozen import frozen
 from nativefix._support.programs import capture, without
 from nativefix._support.source import open_source
 from nativefix._support.text import text_if_any
@@ -39,7 +40,7 @@ print(ascii((sys.executable, sys.platform, sys.version_info[:2], sys.prefix, sys
 _TAG_OF_PE_MACHINE = {0x8664: "win_amd64", 0x14C: "win32", 0xAA64: "win_arm64"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Interpreter:
     executable: Path
     system: str

@@ -6,11 +6,11 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
 from nativefix._environment.distributions import find_distributions
+from nativefix._model.frozen import frozen
 
 _LICENCE = re.compile(r"(?i)(?:licen[cs]e|copying|copyright|eula|notice)(?:[-._][\w.-]*)?")
 # A licence stands at the top of an installation, above folders like these.
@@ -19,7 +19,7 @@ _INNER_FOLDER = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class FileOrigin:
     name: str
     version: str | None = None

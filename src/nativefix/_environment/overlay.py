@@ -7,11 +7,12 @@ import os
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from nativefix._environment.discover import Environment
 from nativefix._errors import NativefixError
+from nativefix._model.frozen import frozen
 from nativefix._support.programs import run_tool, without
 from nativefix._support.text import listing
 
@@ -22,7 +23,7 @@ _SCRIPTS = "Scripts" if os.name == "nt" else "bin"
 _PRINT_FOLDERS = "import sys, sysconfig; print(sysconfig.get_path('platlib'), *sys.path, sep='\\n')"
 
 
-@dataclass(frozen=True)
+@frozen
 class Overlay:
     target: Environment
     python: Path

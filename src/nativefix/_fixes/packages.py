@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from fnmatch import fnmatch
 from typing import TYPE_CHECKING
 
@@ -10,6 +9,7 @@ from nativefix._core.catalog import identify
 from nativefix._core.installers import UV_BACKENDS, InstallerCommands
 from nativefix._fixes.torch_builds import choose_build, is_published
 from nativefix._model.actions import Package, RequireLibrary, RequireTorch
+from nativefix._model.frozen import frozen
 from nativefix._stacks.torch import index as torch_index
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _PARTNERS = ("torchvision", "torchaudio")
 
 
-@dataclass(frozen=True)
+@frozen
 class PackageCommands:
     """Each method gives None where nothing that could be installed would help."""
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from nativefix._logs.tables import Subject, Weights
 from nativefix._model.actions import Action
+from nativefix._model.frozen import frozen
 
 FILE_NAME = re.compile(
     r"(?i)(?<![\w+.-])[\w+-][\w+.-]{0,200}?\.(?:so(?:\.\d+)*|dll|pyd|dylib)(?![a-z0-9_])"
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Clue:
     causes: Weights
     facts: tuple[str, ...] = ()

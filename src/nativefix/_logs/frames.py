@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+
+from nativefix._model.frozen import frozen
 
 _FRAME = re.compile(
     r"""(?<![^\s"\[])(?P<path>[^\s"]+\.pyx?)(?:",\s*line\s*\d+,|:\d+[,:]|\]\S*)?\s*in\s*"""
@@ -11,7 +12,7 @@ _FRAME = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Frame:
     package: str
     """The installed package that holds the file. Empty for a script."""

@@ -17,6 +17,7 @@ from nativefix._logs.reader import read_lines
 from nativefix._logs.tables import Tier
 from nativefix._model.actions import Advice
 from nativefix._model.findings import Code, Finding
+from nativefix._model.frozen import frozen
 
 Status = Literal["confirmed", "likely", "possible", "ruled out"]
 
@@ -88,7 +89,7 @@ class Cause(Finding):
         return self.code not in ("out-of-memory", "bad-arguments", "kernel-bug")
 
 
-@dataclass(frozen=True)
+@frozen
 class _Support:
     weight: float
     quote: str

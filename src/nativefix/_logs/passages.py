@@ -11,10 +11,10 @@ import string
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, compress, count, islice
 
 from nativefix._logs.phrases import Phrases
+from nativefix._model.frozen import frozen
 
 REACH = 6
 """How many lines on either side of a phrase belong to its passage."""
@@ -50,7 +50,7 @@ _SURE_START = re.compile(
 _LIKELY_START = re.compile(r"[\t\[($>#*=]|(?:[A-Z][a-z]+)+(?::|\s|$)|make\b|error:")
 
 
-@dataclass(frozen=True)
+@frozen
 class Passage:
     """A phrase as the text has it, between the lines around it. Wrapped lines are joined."""
 
@@ -138,7 +138,7 @@ def _without_floods(lines: Sequence[str]) -> Sequence[str]:
     return [lines[row] for row in sorted(kept)]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Page:
     saved: Sequence[str]
     bare: Sequence[str]

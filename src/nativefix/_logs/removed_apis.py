@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
 from nativefix._logs.tables import table
+from nativefix._model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class RemovedApi:
     name: str
     replacement: str

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import IntEnum
 from functools import cache
 from importlib.resources import files
@@ -13,6 +13,7 @@ from typing import Any
 
 from nativefix._model import actions as do
 from nativefix._model.findings import Code
+from nativefix._model.frozen import frozen
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -62,7 +63,7 @@ _SIGNATURES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Diagnosis:
     """One way to go wrong. `message` may name the `{library}` and its `{user}`."""
 
@@ -92,7 +93,7 @@ class Diagnosis:
         return (*sentences, do.Advice(self.advice), *commands, *general)
 
 
-@dataclass(frozen=True)
+@frozen
 class Subject:
     """A package or a vendor whose errors have remedies of their own."""
 
@@ -105,7 +106,7 @@ class Subject:
     """A sentence on where its builds for a GPU come from."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Signature:
     """Words that mark an error. Case, spaces and punctuation do not count in `phrases`."""
 
@@ -127,7 +128,7 @@ class Signature:
     note: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class FactRule:
     """What a fact means when each of its parts matches the pattern in `when`."""
 
@@ -138,7 +139,7 @@ class FactRule:
     """What cures the first of the causes."""
 
 
-@dataclass(frozen=True)
+@frozen
 class WindowsError:
     name: str
     numbers: Sequence[int]

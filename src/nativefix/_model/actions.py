@@ -7,11 +7,12 @@ A finding's actions are `Advice`, followed by alternatives of which any one cure
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
 
+from nativefix._model.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class Package:
     """What an action is about. A lone binary or a source folder has no version."""
 
@@ -22,41 +23,29 @@ class Package:
 
 
 class Action:
-    """One thing to do. It names no installer and no shell, and is never changed.
-
-    Actions share these methods, because generating them for each class slows every start.
-    """
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and vars(other) == vars(self)
-
-    def __hash__(self) -> int:
-        return hash((type(self), *vars(self).values()))
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}{tuple(vars(self).values())}"
+    """One thing to do. It names no installer and no shell."""
 
 
-@dataclass(eq=False, repr=False)
+@frozen
 class Advice(Action):
     """A sentence for a person. No logic reads it."""
 
     text: str
 
 
-@dataclass(eq=False, repr=False)
+@frozen
 class InOrder(Action):
     """Steps that cure only together."""
 
     steps: tuple[Action, ...]
 
 
-@dataclass(eq=False, repr=False)
+@frozen
 class Require(Action):
     requirements: tuple[str, ...]
 
 
-@dataclass(eq=False, repr=False)
+@frozen
 class RequireTorch(Action):
     version: str = ""
     """Empty for any."""
@@ -70,7 +59,7 @@ class RequireTorchForGpu(Action):
     """The newest build that suits this machine's GPUs and driver."""
 
 
-@dataclass(eq=False, repr=False)
+@frozen
 class RequireLibrary(Action):
     """The package that has a library of the catalog under this file name."""
 
@@ -80,19 +69,19 @@ class RequireLibrary(Action):
     """torch itself lacks it, and so perhaps others of its requirements."""
 
 
-@dataclass(eq=False, repr=False)
+@frozen
 class InstallWheel(Action):
     """In the place of whatever is installed under its name, even in the same version."""
 
     wheel: Path
 
 
-@dataclass(eq=False, repr=False)
+@frozen
 class Remove(Action):
     names: tuple[str, ...]
 
 
-@dataclass(eq=False, repr=False)
+@frozen
 class Reinstall(Action):
     """The same version and build again. What is not installed is built again."""
 
@@ -101,7 +90,7 @@ class Reinstall(Action):
     """The installer's cached copy may be the damaged one."""
 
 
-@dataclass(eq=False, repr=False)
+@frozen
 class Replace(Action):
     """Another build of a package: one that suits this environment."""
 
@@ -110,13 +99,13 @@ class Replace(Action):
     """False if the fault is in this release's source, so that a rebuild would have it too."""
 
 
-@dataclass(eq=False, repr=False)
+@frozen
 class Rebuild(Action):
     package: Package
     gpus: tuple[str, ...] = ()
 
 
-@dataclass(eq=False, repr=False)
+@frozen
 class Repair(Action):
     """With no wheel at hand, a build is the way to a repaired one."""
 
@@ -124,7 +113,7 @@ class Repair(Action):
     add_paths: tuple[Path, ...] = ()
 
 
-@dataclass(eq=False, repr=False)
+@frozen
 class Conda(Action):
     """A change to packages that only conda has."""
 
@@ -132,7 +121,7 @@ class Conda(Action):
     specs: tuple[str, ...]
 
 
-@dataclass(eq=False, repr=False)
+@frozen
 class SetVariable(Action):
     """A list of paths or settings. With no entries, the variable is unset."""
 
@@ -144,20 +133,20 @@ class InstallHook(Action):
     """Turn on the import hook."""
 
 
-@dataclass(eq=False, repr=False)
+@frozen
 class Move(Action):
     source: Path
     destination: Path
 
 
-@dataclass(eq=False, repr=False)
+@frozen
 class Delete(Action):
     """Folders that nothing uses, with all that they hold."""
 
     paths: tuple[Path, ...]
 
 
-@dataclass(eq=False, repr=False)
+@frozen
 class Nativefix(Action):
     """One of our own commands, on the inspected environment. `program` follows a `--`."""
 
@@ -165,14 +154,14 @@ class Nativefix(Action):
     program: tuple[str, ...] = ()
 
 
-@dataclass(eq=False, repr=False)
+@frozen
 class AddOptions(Action):
     """Words to add to the command that gave the finding."""
 
     words: tuple[str, ...]
 
 
-@dataclass(eq=False, repr=False)
+@frozen
 class Run(Action):
     """Any other program, whose words are the same in every environment."""
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
 
+from nativefix._model.frozen import frozen
 from nativefix._model.gpu import GpuCode
 
 Format = Literal["elf", "pe"]
@@ -31,7 +32,7 @@ class Import(NamedTuple):
     """The binary loads without it: a weak ELF reference, or a PE delay import."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Binary(ABC):
     """The fields come from the headers. The properties read large tables, once, when asked."""
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from nativefix._core.catalog_rows import Vendor
+from nativefix._model.frozen import frozen
 
 _NVIDIA = re.compile(r"(?:sm_?|(compute_))?([1-9][0-9]?)\.?([0-9])([af]?)")
 _AMD = re.compile(r"(?:gfx([1-9][0-9a-f]*)|(?=gfx|amdgcn))([0-9a-z-]*)((?::[a-z]+[+-])*)")
@@ -52,7 +53,7 @@ def spelled(architectures: Iterable[Architecture]) -> tuple[str, ...]:
     return tuple(map(str, architectures))
 
 
-@dataclass(frozen=True)
+@frozen
 class Container:
     """The code of one translation unit: a CUDA fatbin container or an AMD offload bundle."""
 
@@ -69,7 +70,7 @@ class Container:
         return (self.sass or self.ptx or self.amdgpu)[0].vendor
 
 
-@dataclass(frozen=True)
+@frozen
 class GpuCode:
     containers: tuple[Container, ...] = ()
 
@@ -98,7 +99,7 @@ class GpuCode:
 NO_ANSWER = -1
 
 
-@dataclass(frozen=True)
+@frozen
 class Machine:
     """The GPUs to judge against. With none, code is not judged."""
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from nativefix._core.search import Rule
 from nativefix._model.binary import Binary, Import
+from nativefix._model.frozen import frozen
 
 
 class Reason(NamedTuple):
@@ -24,7 +24,7 @@ class Reason(NamedTuple):
         return self.rule.value + owner + (self.subfolder and f", {self.subfolder}")
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Module:
     """A binary at the place that it is loaded from."""
 
@@ -56,7 +56,7 @@ class Miss(NamedTuple):
     why: str = "no such file"
 
 
-@dataclass(frozen=True)
+@frozen
 class Lookup:
     """One search for a library by name."""
 
@@ -96,7 +96,7 @@ class MissingVersion(NamedTuple):
     version: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Load:
     """What opening one binary would do to a process."""
 

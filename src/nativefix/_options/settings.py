@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
 from nativefix._errors import BadFileError
+from nativefix._model.frozen import frozen
 from nativefix._options.kinds import PATHS, TABLE, TEXT, TEXTS, Reader, StrPath, ValueKind, suggest
 from nativefix._options.table import OPTIONS
 from nativefix._support.text import encoding_of
@@ -22,7 +23,7 @@ else:
 SCHEMA = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Axes:
     """The versions that a project builds for."""
 
@@ -40,7 +41,7 @@ class Axes:
     """Among "python" and "torch". None leaves it to the project's files."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     file: Path
     values: Mapping[str, Any]

@@ -6,7 +6,7 @@ import json
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,12 @@ from nativefix._environment.discover import Environment
 from nativefix._environment.distributions import Distribution
 from nativefix._environment.origins import conda_origin
 from nativefix._errors import BadFileError
+from nativefix._model.frozen import frozen
 from nativefix._plans.plan import CondaChanges, CondaPackage, Conflict
 from nativefix._support.programs import capture, complaint, run_tool
 
 
-@dataclass(frozen=True)
+@frozen
 class CondaInstaller:
     environment: Environment
 

@@ -9,7 +9,6 @@ import shutil
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -17,13 +16,14 @@ from packaging.utils import canonicalize_name
 from nativefix._core.installers import made_by_uv
 from nativefix._environment.discover import Environment
 from nativefix._environment.overlay import installer_variables, our_pip, pip_command
+from nativefix._model.frozen import frozen
 from nativefix._plans.plan import Conflict
 from nativefix._support.programs import capture, complaint
 
 Command = list[str | Path]
 
 
-@dataclass(frozen=True)
+@frozen
 class Installer(ABC):
     environment: Environment
 
@@ -102,7 +102,7 @@ class Pip(Installer):
         return pip_command(self.environment.python.executable)
 
 
-@dataclass(frozen=True)
+@frozen
 class Uv(Installer):
     program: str
 

@@ -18,12 +18,12 @@ import os
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from nativefix._environment.distributions import find_distributions
 from nativefix._errors import BadFileError, NativefixError
+from nativefix._model.frozen import frozen
 from nativefix._support.output import writing_to
 from nativefix._support.text import listing
 
@@ -34,7 +34,7 @@ _INSTALLERS_LITTER = ("~", ".tmp")
 """How the folders begin that pip and uv leave in a site folder when they are killed."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Footprint:
     """Where a plan writes."""
 
@@ -44,7 +44,7 @@ class Footprint:
     distributions: Collection[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Journal:
     prefix: Path
     folder: Path

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from nativefix._environment.discover import Environment
 from nativefix._fixes.render import commands
 from nativefix._model.actions import Action, Delete, InstallHook, Package, Rebuild, Run
+from nativefix._model.frozen import frozen
 from nativefix._plans.plan import Change
 
 
-@dataclass(frozen=True)
+@frozen
 class Owner:
     tool: Literal["system", "uv", "poetry", "pixi"]
     file: Path

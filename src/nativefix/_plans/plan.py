@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from nativefix._environment.discover import Environment
 from nativefix._model.actions import Action
 from nativefix._model.findings import Finding
+from nativefix._model.frozen import frozen
 from nativefix._model.gpu import Machine
 from nativefix._releases.candidate import Candidate, File
 
@@ -18,7 +19,7 @@ class Conflict(Exception):
     """An action cannot be part of the plan. Its arguments are the reasons, as clauses."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Assessment:
     """What is known about an environment, real or rehearsed."""
 
@@ -35,7 +36,7 @@ class Assessment:
         return {*self.torch_users} - {x.package for x in self.findings if x.severity == "error"}
 
 
-@dataclass(frozen=True)
+@frozen
 class ProjectSource:
     """What a package is built from."""
 
@@ -57,7 +58,7 @@ class CondaPackage(NamedTuple):
         return f"{self.name}=={self.version}={self.build}"
 
 
-@dataclass(frozen=True)
+@frozen
 class CondaChanges:
     specs: tuple[str, ...] = ()
     """What was asked of the solver."""
@@ -67,7 +68,7 @@ class CondaChanges:
     """Those to install again as they are."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Cure:
     """Why a plan holds some of its changes."""
 
@@ -85,7 +86,7 @@ class Unsolved(NamedTuple):
     """Why each cure is impossible. Empty if only the user can cure it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     wheels: Mapping[str, Candidate] = field(default_factory=dict)
     builds: Mapping[str, ProjectSource] = field(default_factory=dict)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from nativefix._environment.discover import Environment
 from nativefix._environment.record import looks_binary
 from nativefix._errors import BadFileError
+from nativefix._model.frozen import frozen
 from nativefix._plans.conda import CondaInstaller
 from nativefix._plans.journal import Footprint
 from nativefix._plans.plan import CondaChanges, CondaPackage, Plan, ProjectSource
@@ -35,7 +36,7 @@ class BuildFailure(Exception):
     pass
 
 
-@dataclass(frozen=True)
+@frozen
 class Staged:
     target: Environment
     plan: Plan

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from nativefix._core.catalog import identify
 from nativefix._model.binary import Binary
 from nativefix._model.findings import Finding
+from nativefix._model.frozen import frozen
 from nativefix._model.load import Module
 from nativefix._platforms.registry import SYSTEMS, platform_named, platform_of
 
@@ -108,7 +109,7 @@ class Edit:
         return self != Edit(self.member)
 
 
-@dataclass(frozen=True)
+@frozen
 class WheelLayout:
     """The part of a plan that depends on the operating system."""
 
@@ -131,7 +132,7 @@ class WheelLayout:
     """An error among them refuses the wheel."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class LayoutOptions:
     """The options of `repair` that shape the repaired wheel's files."""
 
@@ -157,7 +158,7 @@ class LayoutOptions:
     include_imports: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     wheel: Wheel
     binaries: Mapping[str, Binary]

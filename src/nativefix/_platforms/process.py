@@ -13,13 +13,14 @@ from typing import NamedTuple, TypeVar
 from nativefix._core.catalog import kind_of
 from nativefix._core.catalog_rows import Kind
 from nativefix._model.binary import Binary
+from nativefix._model.frozen import frozen
 from nativefix._model.load import Load, Lookup, Module
 from nativefix._platforms.files import Files
 
 _Self = TypeVar("_Self", bound="Process")
 
 
-@dataclass(frozen=True)
+@frozen
 class OpenFile:
     """Load a binary by its full path, as Python and ctypes do. One that is not there is skipped."""
 
@@ -29,14 +30,14 @@ class OpenFile:
     """Folders to put on the search variable for good, where a running process can do that."""
 
 
-@dataclass(frozen=True)
+@frozen
 class AddFolder:
     """`os.add_dll_directory`. Loaders that have no such call ignore it."""
 
     path: Path
 
 
-@dataclass(frozen=True)
+@frozen
 class CountOn:
     """Let a library answer to its name as if preloaded, yet be mapped by the load that needs it."""
 

@@ -9,9 +9,10 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from nativefix._model.findings import Finding
+from nativefix._model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class File:
     """A wheel or a source archive, as an index lists it."""
 
@@ -38,7 +39,7 @@ class File:
         return f"{self.name}{'===' if self.has_variants else '=='}{self.version}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Candidate:
     """A wheel that will load."""
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -19,6 +19,7 @@ from packaging.version import Version
 
 from nativefix._environment.discover import Environment
 from nativefix._errors import BadFileError
+from nativefix._model.frozen import frozen
 from nativefix._model.gpu import Machine
 from nativefix._releases.candidate import Candidate, File, PassedOver
 from nativefix._releases.declared import Demands
@@ -32,7 +33,7 @@ from nativefix._releases.uv_settings import uv_settings
 from nativefix._stacks.torch.installation import Torch, installed_torch
 
 
-@dataclass(frozen=True)
+@frozen
 class Finder:
     _repository: Repository
     _environment: Environment

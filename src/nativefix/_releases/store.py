@@ -22,7 +22,7 @@ import shutil
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import urlsplit
@@ -34,6 +34,7 @@ from unearth import Link
 from nativefix._environment.distributions import Distribution
 from nativefix._environment.record import looks_binary
 from nativefix._errors import BadFileError
+from nativefix._model.frozen import frozen
 from nativefix._releases.candidate import File
 from nativefix._releases.network import IndexFailure, Network
 from nativefix._releases.partial_wheel import PartialWheel
@@ -48,7 +49,7 @@ MAX_SIZE = 10 << 30
 _IN_USE_SECONDS = 900
 
 
-@dataclass(frozen=True)
+@frozen
 class Members:
     """What a wheel's zip directory tells."""
 

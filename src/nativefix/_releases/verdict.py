@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
 from nativefix._model.findings import Finding
+from nativefix._model.frozen import frozen
 
 Lean = Literal["newer", "older"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Objection:
     code: str
     reason: str
@@ -21,7 +21,7 @@ class Objection:
     """Set if the wheel may load all the same. It is then offered last, with this warning."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdict:
     objection: Objection | None = None
     findings: tuple[Finding, ...] = ()

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from nativefix._core.catalog import kind_of
 from nativefix._environment.discover import Environment
 from nativefix._environment.hook import InstalledHook, active_hook, hooks_copy
+from nativefix._model.frozen import frozen
 from nativefix._model.load import Lookup, Module
 from nativefix._platforms.process import Process
 from nativefix._scene.target import Target
 
 
-@dataclass(frozen=True)
+@frozen
 class Finders:
     """Only an installed package has any: a wheel or a lone file may be used anywhere."""
 

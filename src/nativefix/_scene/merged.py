@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from nativefix._environment.discover import Environment
+from nativefix._model.frozen import frozen
 from nativefix._runtime.wheel_builds import FORMAT, backend_of, choose, described
 from nativefix._scene.manifest import loader_package
 from nativefix._stacks.torch.installation import installed_torch
@@ -21,7 +21,7 @@ PLACEHOLDER = b"Written by nativefix. Each build has its own of this file in _na
 _STORED = re.compile(r"_nativefix_\w+_builds/(?:[^/]+-torch[\d.]*|shared\d+)/")
 
 
-@dataclass(frozen=True)
+@frozen
 class Choice:
     placeholders: frozenset[str]
     stored: dict[str, str]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -17,6 +16,7 @@ from nativefix._environment.discover import Environment
 from nativefix._environment.distributions import Distribution, find_distributions
 from nativefix._environment.requirements import applying, marker_values
 from nativefix._model.binary import Binary
+from nativefix._model.frozen import frozen
 from nativefix._model.load import Module
 from nativefix._platforms.hashed_names import is_hashed
 from nativefix._platforms.registry import platform_of
@@ -36,7 +36,7 @@ class RequiredLibrary(NamedTuple):
     module: Module
 
 
-@dataclass(frozen=True)
+@frozen
 class RequiredLibraries:
     target: Target
     environment: Environment

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import cast
 
 from nativefix._core.catalog import kind_of
 from nativefix._environment.discover import Environment
+from nativefix._model.frozen import frozen
 from nativefix._model.gpu import Machine
 from nativefix._model.load import Load, Module
 from nativefix._platforms.base import Adjustments
@@ -23,7 +24,7 @@ from nativefix._stacks.torch.installation import Torch
 from nativefix._stacks.torch.release import Fit, fit
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Scene:
     target: Target
     environment: Environment

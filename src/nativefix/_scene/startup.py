@@ -5,13 +5,14 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from nativefix._core.catalog import kind_of
 from nativefix._core.search import Rule
 from nativefix._environment.discover import Environment
 from nativefix._model.binary import Binary
+from nativefix._model.frozen import frozen
 from nativefix._model.load import Load
 from nativefix._platforms.base import Adjustments, Platform, Setting
 from nativefix._platforms.process import AddFolder, Build, CountOn, OpenFile, Process, Step
@@ -24,7 +25,7 @@ from nativefix._stacks.base import Framework, InstalledStack
 from nativefix._stacks.registry import FRAMEWORKS
 
 
-@dataclass(frozen=True)
+@frozen
 class Startup:
     platform: Platform
     process: Process

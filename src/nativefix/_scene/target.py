@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Literal
 from nativefix._environment.requirements import applying, requirement_on
 from nativefix._model.actions import Package
 from nativefix._model.binary import Binary
+from nativefix._model.frozen import frozen
 from nativefix._model.load import Module
 from nativefix._platforms.files import Files
 from nativefix._stacks.base import Stack
@@ -32,7 +33,7 @@ _LOADS_LIBRARIES = (
 )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Target:
     kind: Literal["file", "folder", "wheel", "installed", "process"]
     name: str

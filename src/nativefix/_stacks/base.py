@@ -7,7 +7,7 @@ To add one, describe it in a module beside this one, and name it in the registry
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Protocol
 
@@ -16,6 +16,7 @@ from nativefix._core.catalog_rows import Kind
 from nativefix._core.locations import Provider
 from nativefix._environment.discover import Environment
 from nativefix._model.binary import Binary, Format
+from nativefix._model.frozen import frozen
 from nativefix._platforms.process import Process, Step
 
 SIDE_LIBRARIES = frozenset(
@@ -60,7 +61,7 @@ def found_by_pathfinder(package: PackageCode, format: Format) -> tuple[Provider,
     return ("pip", "conda", "toolkit") if package.mentions(rb"load_nvidia_dynamic_lib") else ()
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@frozen(kw_only=True, eq=False)
 class Stack:
     name: str
     """Of its top-level package."""
@@ -82,7 +83,7 @@ class Stack:
     """The distribution whose release all of its plug-ins must share."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@frozen(kw_only=True, eq=False)
 class Framework(Stack):
     find: Callable[[Environment], InstalledStack | None]
     kind: Kind

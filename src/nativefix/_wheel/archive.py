@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from email.message import Message
 from email.parser import HeaderParser
 from functools import cached_property
@@ -15,6 +14,7 @@ from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 
 from nativefix._errors import BadFileError
+from nativefix._model.frozen import frozen
 from nativefix._support.output import writing_to
 from nativefix._wheel import names
 from nativefix._wheel.names import installs_on_windows as installs_on_windows
@@ -23,7 +23,7 @@ from nativefix._wheel.unpack import Unpacked, top_folders, unpack
 from nativefix._wheel.zipreader import ZipReader
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Wheel:
     path: Path
     name: str

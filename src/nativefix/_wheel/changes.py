@@ -5,13 +5,14 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
 from nativefix._errors import InputError
+from nativefix._model.frozen import frozen
 from nativefix._wheel.archive import Wheel
 
 _REST_OF_LINE = rb"[^\r\n]*(?:\r\n|\r|\n|\Z)"
@@ -22,7 +23,7 @@ Content = bytes | Path | Callable[[], Path]
 """A function makes its file while the others are made or hashed."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Changes:
     """Names use the input's `.dist-info` and `.data` folders, whatever the new version."""
 

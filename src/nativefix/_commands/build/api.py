@@ -47,6 +47,7 @@ from nativefix._errors import InputError
 from nativefix._fixes.render import with_remedies
 from nativefix._model.actions import Advice, InstallWheel
 from nativefix._model.findings import Finding, has_error, root_cause_first
+from nativefix._model.frozen import frozen
 from nativefix._model.gpu import spelled
 from nativefix._options.cascade import cascading, parameters_from, resolve
 from nativefix._options.kinds import CudaMode, PinMode, StrPath
@@ -73,7 +74,7 @@ class BuildResult:
     findings: tuple[Finding, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class BuildOptions(LayoutOptions):
     """The parameters of `build()`. What is left empty, the project's settings may fill in."""
 

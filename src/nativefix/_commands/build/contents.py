@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import posixpath
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from nativefix._commands.build.architectures import Origin
@@ -15,13 +14,14 @@ from nativefix._errors import BadFileError
 from nativefix._gpu.compatibility import runs
 from nativefix._model.actions import Action, AddOptions, Advice
 from nativefix._model.findings import Finding
+from nativefix._model.frozen import frozen
 from nativefix._model.gpu import Architecture, Container, GpuCode, spelled
 from nativefix._platforms.registry import read_binary
 from nativefix._support.text import listing
 from nativefix._wheel.archive import open_wheel
 
 
-@dataclass(frozen=True)
+@frozen
 class BuiltContents:
     name: str
     file_names: frozenset[str]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import islice, takewhile
+
+from nativefix._model.frozen import frozen
 
 _CAUSE = re.compile(
     r"^\S.*?[:(]\d+[:)\d,]* ?:? (?:fatal |catastrophic )?error\b"  # gcc, clang, nvcc, MSVC
@@ -46,7 +47,7 @@ _ADVICE = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class BuildError:
     line: int
     text: str

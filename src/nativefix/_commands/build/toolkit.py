@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from nativefix._commands.build.host import HOST
@@ -21,6 +20,7 @@ from nativefix._core.locations import (
 )
 from nativefix._environment.discover import Environment
 from nativefix._errors import NativefixError
+from nativefix._model.frozen import frozen
 from nativefix._model.gpu import Architecture
 from nativefix._support.programs import capture, complaint, run_tool
 from nativefix._support.progress import log
@@ -34,7 +34,7 @@ Version = tuple[int, int]
 Note = Callable[[str], object]
 
 
-@dataclass(frozen=True)
+@frozen
 class Toolkit:
     version: Version
     programs: Path

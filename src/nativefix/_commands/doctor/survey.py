@@ -7,7 +7,7 @@ name it in whole.py. A finding counts against the distribution in its `package`.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from nativefix._checks import installation
 from nativefix._checks.registry import check
@@ -17,6 +17,7 @@ from nativefix._environment.discover import Environment
 from nativefix._errors import BadFileError
 from nativefix._model.actions import Advice, Package, Reinstall
 from nativefix._model.findings import Finding, has_error, root_cause_first
+from nativefix._model.frozen import frozen
 from nativefix._model.gpu import Machine
 from nativefix._platforms.faults import installed
 from nativefix._platforms.files import Files
@@ -27,7 +28,7 @@ from nativefix._stacks.registry import TORCH
 from nativefix._stacks.torch.installation import installed_torch
 
 
-@dataclass(frozen=True)
+@frozen
 class Survey:
     environment: Environment
     machine: Machine

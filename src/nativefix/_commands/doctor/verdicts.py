@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from nativefix._commands.doctor.survey import Survey
 from nativefix._commands.doctor.whole import uses_cuda
 from nativefix._model.findings import Finding, has_error
+from nativefix._model.frozen import frozen
 from nativefix._scene.scene import Scene
 from nativefix._scene.traits import vendor
 from nativefix._stacks.registry import UNKNOWN, stack_of
@@ -16,7 +17,7 @@ from nativefix._stacks.registry import UNKNOWN, stack_of
 Status = Literal["works", "cpu-only", "broken", "unchecked"]
 
 
-@dataclass(frozen=True)
+@frozen
 class PackageVerdict:
     name: str
     version: str | None

@@ -15,6 +15,7 @@ from nativefix._commands.index.front_page import front_page, install_commands
 from nativefix._commands.index.pages import FILES, index_pages
 from nativefix._errors import BadFileError, InputError
 from nativefix._model.findings import Finding
+from nativefix._model.frozen import frozen
 from nativefix._options.cascade import cascading
 from nativefix._options.kinds import StrPath
 from nativefix._releases.front_page import CATALOG
@@ -45,7 +46,7 @@ class IndexResult:
     findings: tuple[Finding, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class _Addition:
     path: Path
     entry: Entry

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from packaging.utils import parse_wheel_filename
 
 from nativefix._commands.index.placement import Suits, TorchBuild, builds_for
 from nativefix._errors import BadFileError
+from nativefix._model.frozen import frozen
 from nativefix._releases.front_page import FOR_ANY_TORCH
 
 FORMAT = 1
@@ -20,7 +21,7 @@ PLAIN_FILENAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+!-]*\.whl")
 """A name that means nothing to a shell, a browser or a file system."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     filename: str
     sha256: str
@@ -40,7 +41,7 @@ class Entry:
         return parse_wheel_filename(self.filename)[0]
 
 
-@dataclass(frozen=True)
+@frozen
 class Catalog:
     url: str | None = None
     """The address of the front page."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from nativefix._model.frozen import frozen
 from nativefix._releases.verdict import numbers
 from nativefix._stacks.torch.builds import BUILDS
 
@@ -33,7 +33,7 @@ class TorchBuild(NamedTuple):
         return numbers(self.release), list(_BACKENDS).index(self.backend), self.toolkit
 
 
-@dataclass(frozen=True)
+@frozen
 class Suits:
     """What one build in a wheel demands of torch. None and () leave a matter open."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from nativefix._core.catalog import exporter_of, kind_of
 from nativefix._core.search import Rule
 from nativefix._environment.discover import Environment
 from nativefix._errors import InputError
+from nativefix._model.frozen import frozen
 from nativefix._model.load import Load, Lookup, Module
 from nativefix._options.kinds import StrPath
 from nativefix._platforms.base import Adjustments, Platform, Setting
@@ -78,7 +79,7 @@ def _in_cmake_cache(folder: Path) -> Iterator[Path]:
         yield from map(Path, re.findall(r"(?m)^Torch_DIR:\w+=(.+)$", text))
 
 
-@dataclass(frozen=True)
+@frozen
 class Locator:
     environment: Environment
     given: tuple[Path, ...]

@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from nativefix._checks.registry import check
@@ -17,6 +17,7 @@ from nativefix._errors import InputError
 from nativefix._fixes.render import with_remedies
 from nativefix._model.actions import AddOptions, Advice
 from nativefix._model.findings import Finding
+from nativefix._model.frozen import frozen
 from nativefix._model.load import Module
 from nativefix._options.kinds import StrPath
 from nativefix._platforms.files import Files
@@ -26,7 +27,7 @@ from nativefix._scene.scene import Scene
 _PYTHON = re.compile(r"(?i)python[\d.]*t?(?:\.exe)?")
 
 
-@dataclass(frozen=True)
+@frozen
 class Launch:
     command: tuple[str, ...]
     """With the program's full path first. Empty if there was no command."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import posixpath
 import stat
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from packaging.version import Version
 
 from nativefix._errors import BadFileError, NativefixError
 from nativefix._model.binary import Binary
+from nativefix._model.frozen import frozen
 from nativefix._platforms.layout import binaries_to_load
 from nativefix._scene.merged import is_merged
 from nativefix._scene.target import Target
@@ -32,7 +32,7 @@ Bounds = tuple[tuple[int, ...], tuple[int, ...]]
 """The oldest and the newest torch, like (2, 9) or (2, 9, 1). An empty one is no bound."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Input:
     wheel: Wheel
     target: Target

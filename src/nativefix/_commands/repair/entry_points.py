@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import PurePosixPath
 from tokenize import TokenError
 
 from nativefix._commands.repair.python_source import with_statement
 from nativefix._errors import BadFileError, NativefixError
+from nativefix._model.frozen import frozen
 from nativefix._platforms.layout import Job
 
 _EXTENSION = re.compile(r"(?P<module>\w+)(?P<suffix>(?:\.[\w-]+)?\.(?:so|pyd))")
@@ -31,7 +32,7 @@ import {loader}.wheel_stand_in
 _COMPILED_INIT = "__init__-compiled"
 
 
-@dataclass(frozen=True)
+@frozen
 class EntryPoints:
     files: dict[str, bytes] = field(default_factory=dict)
     moves: dict[str, str] = field(default_factory=dict)

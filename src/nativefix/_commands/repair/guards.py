@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from nativefix._commands.repair.dependencies import Graph
 from nativefix._commands.repair.pin import Pin
 from nativefix._model.actions import AddOptions, Advice
 from nativefix._model.findings import Finding
+from nativefix._model.frozen import frozen
 from nativefix._platforms.layout import Job, WheelLayout
 from nativefix._scene.target import Target
 from nativefix._scene.traits import is_extension, links_torch
@@ -24,7 +25,7 @@ _PAST_CTYPES = rb"\.dlopen\(|load_lib_module\(|ffi\.load_module\("
 """cffi and TVM call the system's loader from C."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Guards:
     pin: Pin
     graph: Graph

@@ -1,13 +1,14 @@
 """What the maintainer may choose. The fields are the parameters of `repair()`."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 
+from nativefix._model.frozen import frozen
 from nativefix._options.kinds import CudaMode, PinMode, StrPath
 from nativefix._platforms.layout import LayoutOptions
 
 
-@dataclass(frozen=True)
+@frozen
 class RepairOptions(LayoutOptions):
     """`_options/table.py` says what each field means."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,7 @@ from nativefix._fixes.render import stored_command
 from nativefix._fixes.torch_builds import choose_build
 from nativefix._model.actions import AddOptions, Advice, RequireTorch
 from nativefix._model.findings import Finding
+from nativefix._model.frozen import frozen
 from nativefix._scene.traits import vendor
 from nativefix._stacks.torch import index as torch_index
 from nativefix._stacks.torch.builds import BUILDS, CUDA_ON_PYPI
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from nativefix._runtime.wheel_manifest import Install, TorchNeeds
 
 
-@dataclass(frozen=True)
+@frozen
 class Pin:
     """The target torch decides. With none at hand, the binaries' symbols and the metadata do."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import field
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -15,6 +15,7 @@ from nativefix._commands.repair.options import RepairOptions
 from nativefix._commands.repair.requirements import WheelRequirements
 from nativefix._core.catalog import Identity, identify, kind_of
 from nativefix._model.binary import Binary
+from nativefix._model.frozen import frozen
 from nativefix._platforms.layout import Job, Provider
 from nativefix._scene.traits import cuda_major, links_torch
 from nativefix._stacks.torch.builds import CUDA_ON_PYPI
@@ -24,7 +25,7 @@ from nativefix._stacks.torch.installation import Torch
 _TORCH_OPENMP = ("libgomp.so.1", "libiomp5md.dll")
 
 
-@dataclass(frozen=True)
+@frozen
 class ProviderRules:
     job: Job
     options: RepairOptions

@@ -10,13 +10,13 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from nativefix._commands.launch.child import starting, wait_for
 from nativefix._commands.triage.recorder import GlibcRecorder, Recorder
 from nativefix._logs.reader import CHUNK
+from nativefix._model.frozen import frozen
 
 _LINGER = 2.0
 """Seconds to wait for output from processes that the program has left behind."""
@@ -26,7 +26,7 @@ _TRACEBACK = b"Traceback (most recent call last)"
 _CHILD_FAILED = re.compile("CalledProcessError|ChildFailedError|ProcessExitedException")
 
 
-@dataclass(frozen=True)
+@frozen
 class ProgramRun:
     returncode: int
     logs: tuple[Path, ...]

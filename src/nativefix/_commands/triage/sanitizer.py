@@ -13,6 +13,7 @@ from pathlib import PureWindowsPath
 from nativefix._core.catalog import identify
 from nativefix._environment.discover import Environment
 from nativefix._logs.reader import read_lines
+from nativefix._model.frozen import frozen
 
 OPTIONS = ("--tool", "memcheck", "--target-processes", "all")
 VARIABLES = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
@@ -58,7 +59,7 @@ class KernelFault:
         return "assert" in self.access.lower() or self.kernel.startswith("__assertfail")
 
 
-@dataclass(frozen=True)
+@frozen
 class SanitizerReport:
     fault: KernelFault | None = None
     """The first, from which the others follow."""

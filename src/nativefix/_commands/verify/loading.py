@@ -10,11 +10,11 @@ import signal
 import tempfile
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from nativefix._commands.verify import probe
+from nativefix._model.frozen import frozen
 from nativefix._scene.scene import Scene
 from nativefix._scene.traits import abi_suffix, links_torch
 from nativefix._support.children import started
@@ -29,7 +29,7 @@ _HOOKS = ("PyInit_", "PyModExport_")
 _IMPORT_TORCH = ("module", "torch", "")
 
 
-@dataclass(frozen=True)
+@frozen
 class Loadable:
     name: str
     kind: Kind
@@ -40,7 +40,7 @@ class Loadable:
     """The wheel's libraries that the package's own code has to load before this one."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Attempt:
     subject: Loadable
     order: Order

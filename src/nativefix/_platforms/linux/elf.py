@@ -6,13 +6,14 @@ import mmap
 import re
 import struct
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import ClassVar
 
 from nativefix._gpu.fatbin import read_fatbins
 from nativefix._gpu.offload import read_bundles
 from nativefix._model.binary import Binary, Format, Import
+from nativefix._model.frozen import frozen
 from nativefix._model.gpu import Container, GpuCode
 from nativefix._platforms.linux.elf_layout import Layout, Section, read_layout
 from nativefix._platforms.linux.elf_tables import Definition, Tables, VersionNeed
@@ -42,7 +43,7 @@ _DF_STATIC_TLS = 0x10
 _DF_1_NOOPEN, _DF_1_NODEFLIB, _DF_1_PIE = 0x40, 0x800, 0x8000000
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ElfBinary(Binary):
     format: ClassVar[Format] = "elf"
     binds_by_library: ClassVar[bool] = False

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from nativefix._model.frozen import frozen
 from nativefix._platforms.linux.elf_tables import MAX_SYMBOLS, Tables
 from nativefix._support.source import Source
 
@@ -74,7 +74,7 @@ class Segment(NamedTuple):
     p_align: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout:
     order: str
     """`struct`'s prefix for the byte order."""

@@ -10,12 +10,12 @@ import struct
 import sys
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import compress, repeat
 from mmap import mmap
 from typing import NamedTuple
 
 from nativefix._model.binary import Import
+from nativefix._model.frozen import frozen
 from nativefix._platforms.linux.gnu_hash import same_hashes
 from nativefix._support.source import Source
 
@@ -46,7 +46,7 @@ class VersionNeed(NamedTuple):
     weak: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Tables:
     """Where the tables are, as file offsets."""
 

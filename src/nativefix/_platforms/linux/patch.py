@@ -12,12 +12,13 @@ import shutil
 import stat
 import sysconfig
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
 from nativefix._errors import BadFileError, NativefixError
+from nativefix._model.frozen import frozen
 from nativefix._platforms.linux.elf import ElfBinary, read_elf
 from nativefix._platforms.linux.elf_layout import read_layout
 from nativefix._platforms.linux.patch_dynamic import (
@@ -35,7 +36,7 @@ from nativefix._support.source import open_source
 _LARGE = 16 << 20
 
 
-@dataclass(frozen=True)
+@frozen
 class ElfEdits:
     soname: str | None = None
     rename: Mapping[str, str] = field(default_factory=dict)

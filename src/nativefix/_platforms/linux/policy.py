@@ -8,11 +8,11 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
+from nativefix._model.frozen import frozen
 from nativefix._support.text import listing
 
 Libc = Literal["glibc", "musl"]
@@ -23,7 +23,7 @@ _LOADERS = ("ld-linux", "ld64.so.", "ld-musl-")
 _ALPINE_MACHINES = {"i686": "x86", "armv7l": "armv7"}
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Policy:
     tag: str
     aliases: tuple[str, ...]

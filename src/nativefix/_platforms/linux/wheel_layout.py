@@ -14,6 +14,7 @@ from typing import cast
 from nativefix._core.catalog import identify
 from nativefix._model.actions import Advice
 from nativefix._model.findings import Finding
+from nativefix._model.frozen import frozen
 from nativefix._platforms.layout import Copy, Dependency, Edit, Job
 from nativefix._platforms.linux.bundled_names import BundledNames
 from nativefix._platforms.linux.elf import ElfBinary
@@ -33,7 +34,7 @@ if __name__ == "__main__":
 """
 
 
-@dataclass(frozen=True)
+@frozen
 class _Destination:
     """Where a file is installed. No fixed path leads from site-packages to the prefix."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 from typing import ClassVar, NamedTuple
@@ -14,6 +13,7 @@ from nativefix._errors import BadFileError
 from nativefix._gpu.fatbin import read_fatbins
 from nativefix._gpu.offload import read_bundles
 from nativefix._model.binary import Binary, Format, Import
+from nativefix._model.frozen import frozen
 from nativefix._model.gpu import Container, GpuCode
 from nativefix._platforms.hashed_names import without_hash
 from nativefix._platforms.windows.pe_image import Directory, Image, PeSection
@@ -43,7 +43,7 @@ class _Exports(NamedTuple):
     by_ordinal: dict[int, Forwarder | None]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class PeBinary(Binary):
     format: ClassVar[Format] = "pe"
     binds_by_library: ClassVar[bool] = True

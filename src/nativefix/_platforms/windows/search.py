@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import NamedTuple
 
 from nativefix._core.dll_search import LoadFlags, windows_order
 from nativefix._core.search import Rule
+from nativefix._model.frozen import frozen
 from nativefix._platforms.files import Files
 from nativefix._platforms.windows.pe import PeBinary
 from nativefix._platforms.windows.system_dlls import is_msvc_runtime, is_system
@@ -22,7 +23,7 @@ class Place(NamedTuple):
     rule: Rule
 
 
-@dataclass(frozen=True)
+@frozen
 class Folders:
     files: Files
     windows: Path | None

@@ -11,12 +11,13 @@ import json
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache, lru_cache
 from pathlib import Path
 
 from nativefix._errors import BadFileError
 from nativefix._model.binary import Format
+from nativefix._model.frozen import frozen
 
 FILE = Path(__file__).with_suffix(".dat")
 MAGIC = b"nativefix torch index 1\n"
@@ -34,7 +35,7 @@ STABLE_ABI = ">=2.9"
 """The releases that promise to keep their C interface."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Release:
     """A version of torch, as PyPI has it for Linux x86-64."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -12,12 +11,13 @@ from nativefix._environment.discover import Environment
 from nativefix._environment.record import looks_binary
 from nativefix._errors import BadFileError
 from nativefix._model.binary import Binary, Format
+from nativefix._model.frozen import frozen
 from nativefix._platforms.process import Process, Step
 from nativefix._platforms.registry import read_binary
 from nativefix._stacks.torch.imports import IMPORT_STEPS
 
 
-@dataclass(frozen=True)
+@frozen
 class Torch:
     version: str
     """As `torch.__version__` has it, like "2.14.1+cu130"."""

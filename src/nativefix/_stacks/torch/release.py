@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 
@@ -19,6 +19,7 @@ from packaging.utils import canonicalize_name
 from nativefix._core.catalog import identify, kind_of
 from nativefix._core.symbols import may_be_torch_symbol
 from nativefix._model.binary import Binary, Format, Import
+from nativefix._model.frozen import frozen
 from nativefix._stacks.torch import index as torch_index
 from nativefix._stacks.torch.index import Release, describe, index
 from nativefix._stacks.torch.labels import parse_label
@@ -29,7 +30,7 @@ _C_INTERFACE = ("aoti_torch_", "torch_")
 _MAX_OVERLOADS = 2000
 
 
-@dataclass(frozen=True)
+@frozen
 class Fit:
     """Releases are minor releases like "2.9", oldest first."""
 

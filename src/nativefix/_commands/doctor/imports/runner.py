@@ -7,7 +7,6 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -21,6 +20,7 @@ from nativefix._environment.requirements import applying, marker_values
 from nativefix._logs.judge import Cause, Judge
 from nativefix._model.actions import Action, Advice, InstallHook, Package, Replace, Require
 from nativefix._model.findings import Finding
+from nativefix._model.frozen import frozen
 from nativefix._platforms.faults import installed
 from nativefix._support.children import started
 from nativefix._support.progress import log
@@ -41,7 +41,7 @@ _NOT_LOADED = re.compile(
 _SURROUNDINGS = re.compile(r"\w+Error: \[Errno \d+\]|KeyError: '[A-Z][A-Z\d_]+'")
 
 
-@dataclass(frozen=True)
+@frozen
 class Trial:
     name: str
     outcome: Literal["passed", "import failed", "GPU part failed", "nothing to import"]

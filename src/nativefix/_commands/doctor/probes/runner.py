@@ -9,7 +9,6 @@ import threading
 from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from typing import Literal, NamedTuple, cast
 
 from nativefix._commands.doctor.probes import worker
@@ -17,6 +16,7 @@ from nativefix._environment.discover import Environment
 from nativefix._fixes.render import with_remedies
 from nativefix._logs.judge import Judge
 from nativefix._model.findings import Code, Finding, Severity
+from nativefix._model.frozen import frozen
 from nativefix._stacks.torch.installation import installed_torch
 from nativefix._support.progress import log
 
@@ -47,7 +47,7 @@ PROBES = {
 """By the method of `worker.Operations`: the library that it tries with CUDA, and with ROCm."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ProbeResult:
     name: str
     library: str
