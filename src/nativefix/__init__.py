@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from nativefix._commands.build.api import BuildResult, build
     from nativefix._commands.build.local_matrix import MatrixBuild, build_local_matrix
     from nativefix._commands.build.matrix import Combination, build_matrix
-    from nativefix._commands.doctor.api import DoctorReport, doctor
+    from nativefix._commands.doctor.api import doctor
+    from nativefix._commands.doctor.result import DoctorReport
     from nativefix._commands.explain.api import Explanation, explain
     from nativefix._commands.find import FindResult, find
     from nativefix._commands.fix.api import fix
@@ -91,7 +92,8 @@ _HOMES = {
     "_commands.build.local_matrix": ("MatrixBuild", "build_local_matrix"),
     "_commands.build.matrix": ("Combination", "build_matrix"),
     "_commands.report": ("Report",),
-    "_commands.doctor.api": ("DoctorReport", "doctor"),
+    "_commands.doctor.api": ("doctor",),
+    "_commands.doctor.result": ("DoctorReport",),
     "_errors": ("InputError", "NativefixError"),
     "_commands.explain.api": ("Explanation", "explain"),
     "_commands.find": ("FindResult", "find"),

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 
 from nativefix import __version__
 from nativefix._cli import options, output
-from nativefix._commands.doctor.api import DoctorReport, doctor, examine
+from nativefix._commands.doctor.api import doctor, examine
+from nativefix._commands.doctor.result import DoctorReport
 from nativefix._core.shells import printable
 from nativefix._model.findings import Finding, has_error
 from nativefix._options.cascade import resolve

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nativefix._checks.registry import check
-from nativefix._commands.report import Report, TorchReport, binary_reports
+from nativefix._commands.binary_reports import binary_reports
+from nativefix._commands.report import Report, TorchReport
 from nativefix._environment.discover import Environment, discover
 from nativefix._environment.gpus import machine as describe_machine
 from nativefix._errors import InputError

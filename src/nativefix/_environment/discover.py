@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -16,7 +17,7 @@ from nativefix._environment.distributions import (
     find_package,
     site_path,
 )
-from nativefix._environment.interpreter import Interpreter, find_interpreter
+from nativefix._environment.interpreter import Interpreter, finding_interpreter
 from nativefix._model.frozen import frozen
 
 
@@ -141,5 +142,15 @@ def discover(
     python: str | os.PathLike[str] | None = None, variables: Mapping[str, str] | None = None
 ) -> Environment:
     """The environment of `python`; by default the active virtual or conda one, else our own."""
-    variables = dict(os.environ if variables is None else variables)
-    return Environment(find_interpreter(python, variables), variables)
+    with discovering(python, variables) as discovered:
+        return discovered()
+
+
+@contextmanager
+def discovering(
+    python: str | os.PathLike[str] | None = None, variables: Mapping[str, str] | None = None
+) -> Iterator[Callable[[], Environment]]:
+    """For a caller with other work to do while the interpreter starts."""
+    own = dict(os.environ if variables is None else variables)
+    with finding_interpreter(python, own) as found:
+        yield lambda: Environment(found(), own)

@@ -8,14 +8,16 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from nativefix._errors import BadFileError, InputError
 from nativefix._model.binary import format_of
 from nativefix._model.frozen import frozen
-from nativefix._support.programs import capture, without
+from nativefix._support.programs import capturing, without
 from nativefix._support.source import open_source
 from nativefix._support.text import text_if_any
 
@@ -66,11 +68,30 @@ def find_interpreter(
     python: str | os.PathLike[str] | None, variables: Mapping[str, str]
 ) -> Interpreter:
     """`python` is a program, a name or version on PATH, or an environment's folder."""
+    with finding_interpreter(python, variables) as found:
+        return found()
+
+
+@contextmanager
+def finding_interpreter(
+    python: str | os.PathLike[str] | None, variables: Mapping[str, str]
+) -> Iterator[Callable[[], Interpreter]]:
+    """Start to ask it, and give a function that waits for what `find_interpreter` returns."""
     executable = _executable(python, variables)
     with open_source(executable) as source:
         head = source.read(0, min(4, source.size), "header")
-    foreign = os.name != "nt" and format_of(head) == "pe"
-    return _read_windows_layout(executable) if foreign else _ask(executable, variables)
+    if os.name != "nt" and format_of(head) == "pe":
+        yield partial(_read_windows_layout, executable)
+        return
+    command = [str(executable), "-S", "-B", "-c", _PROBE]
+    with ExitStack() as stack:
+        try:
+            result = stack.enter_context(
+                capturing(command, without(variables, ["PYTHONPATH"]), timeout=120)
+            )
+        except OSError as error:
+            raise _unusable(executable, f"cannot be run: {error.strerror}") from error
+        yield partial(_from_answer, executable, result)
 
 
 def _executable(python: str | os.PathLike[str] | None, variables: Mapping[str, str]) -> Path:
@@ -116,21 +137,24 @@ def _in_prefix(prefix: Path) -> Path | None:
     return next((place.absolute() for place in places if place.is_file()), None)
 
 
-def _ask(executable: Path, variables: Mapping[str, str]) -> Interpreter:
-    clean = without(variables, ["PYTHONPATH"])
+def _unusable(executable: Path, cause: str) -> BadFileError:
+    return BadFileError(executable, _lost_base(executable.parent.parent) or cause)
+
+
+def _from_answer(
+    executable: Path, wait: Callable[[], subprocess.CompletedProcess[str]]
+) -> Interpreter:
     try:
-        result = capture([executable, "-S", "-B", "-c", _PROBE], clean, timeout=120)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it does not answer"
-        lost = _lost_base(executable.parent.parent)
-        raise BadFileError(executable, lost or f"cannot be run: {cause}") from error
+        result = wait()
+    except subprocess.TimeoutExpired as error:
+        raise _unusable(executable, "cannot be run: it does not answer") from error
     try:
         answer = ast.literal_eval(result.stdout.splitlines()[-1])
         real, platform, version, prefix, base, suffixes, path, sites, platlib, reads = answer
     except (ValueError, SyntaxError, TypeError, IndexError):
         said = result.stderr.strip().rpartition("\n")[2]
         cause = "not a working Python interpreter" + (f": {said}" if said else "")
-        raise BadFileError(executable, _lost_base(executable.parent.parent) or cause) from None
+        raise _unusable(executable, cause) from None
     return Interpreter(
         Path(real),
         "windows" if platform == "win32" else platform,

@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from nativefix._core.linkage import read_linkage
 from nativefix._core.opened import names_in
@@ -13,6 +14,14 @@ from nativefix._errors import BadFileError
 from nativefix._model.binary import Binary
 from nativefix._model.load import Module
 from nativefix._platforms.registry import read_binary
+
+
+class Readings(NamedTuple):
+    """What is slow to read, and worth handing to another view or another process."""
+
+    binaries: dict[tuple[int, int], Binary]
+    """By device and inode."""
+    library_names: dict[str, list[str]]
 
 
 class Files:
@@ -32,14 +41,17 @@ class Files:
         self._folders: dict[str, Path] = {}
         self._names: dict[Path, frozenset[str]] = {}
         self._modules: dict[Path, Module | None] = {}
-        self._binaries: dict[tuple[int, int], Binary] = {}
-        self.scanned: dict[str, list[str]] = {}
-        """What `library_names` has found, by file. It is slow to find, and worth handing on."""
+        self.readings = Readings({}, {})
+
+    def adopt(self, readings: Readings) -> None:
+        """Take what another process has read. A file that is known here keeps its `Binary`."""
+        self.readings.binaries.update(readings.binaries | self.readings.binaries)
+        self.readings.library_names.update(readings.library_names)
 
     def with_overlay(self, overlay: Mapping[Path, Path]) -> Files:
         """Another view of the file system, which does not read again what this one has read."""
         other = Files(overlay)
-        other._binaries, other.scanned = self._binaries, self.scanned
+        other.readings = self.readings
         return other
 
     def with_aliases(self, aliases: Mapping[Path, Path]) -> Files:
@@ -96,11 +108,11 @@ class Files:
 
     def library_names(self, binary: Binary) -> list[str]:
         """The strings in its data that may name libraries, if it can open any."""
-        file = str(binary.file)
-        if file not in self.scanned:
+        file, known = str(binary.file), self.readings.library_names
+        if file not in known:
             linkage = read_linkage(file)
-            self.scanned[file] = names_in(linkage) if linkage and linkage.calls_loader() else []
-        return self.scanned[file]
+            known[file] = names_in(linkage) if linkage and linkage.calls_loader() else []
+        return known[file]
 
     def _read(self, path: Path) -> Module | None:
         file = self._overlay.get(path, path)
@@ -112,9 +124,10 @@ class Files:
             raise BadFileError(path, "not a regular file")
         # Some Windows file systems number every file 0.
         key = (status.st_dev, status.st_ino or hash(file))
-        if key not in self._binaries:
+        known = self.readings.binaries
+        if key not in known:
             try:
-                self._binaries[key] = read_binary(file)
+                known[key] = read_binary(file)
             except BadFileError as error:
                 raise BadFileError(path, error.cause) from error
-        return Module(path, self._binaries[key], self._aliases.get(path))
+        return Module(path, known[key], self._aliases.get(path))

@@ -7,7 +7,8 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from nativefix._errors import NativefixError
@@ -33,17 +34,23 @@ def capture(
     encoding: str = "utf-8",
 ) -> subprocess.CompletedProcess[str]:
     """Run a program with no input. A string is a Windows command line, passed on as it is."""
+    with capturing(command, variables, timeout=timeout, encoding=encoding) as result:
+        return result()
+
+
+@contextmanager
+def capturing(
+    command: str | Sequence[str | Path],
+    variables: Mapping[str, str] | None = None,
+    *,
+    timeout: float | None = None,
+    encoding: str = "utf-8",
+) -> Iterator[Callable[[], subprocess.CompletedProcess[str]]]:
+    """Start what `capture` runs, and give a function that waits for it."""
     words = command if isinstance(command, str) else [str(word) for word in command]
     log.debug("running %s", words if isinstance(words, str) else " ".join(words))
-    with subprocess.Popen(
-        words,
-        env=variables,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        encoding=encoding,
-        errors="replace",
-    ) as process:
+
+    def result() -> subprocess.CompletedProcess[str]:
         try:
             stdout, stderr = process.communicate(timeout=timeout)
         except subprocess.TimeoutExpired as expired:
@@ -54,7 +61,22 @@ def capture(
         except BaseException:
             end_tree(process, signal.SIGINT)  # On any other signal, pip leaves its files behind.
             raise
-    return subprocess.CompletedProcess(words, process.returncode, stdout, stderr)
+        return subprocess.CompletedProcess(words, process.returncode, stdout, stderr)
+
+    with subprocess.Popen(
+        words,
+        env=variables,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        encoding=encoding,
+        errors="replace",
+    ) as process:
+        try:
+            yield result
+        finally:
+            if process.returncode is None:  # Nobody has waited for it.
+                end_tree(process, signal.SIGINT)
 
 
 def complaint(result: subprocess.CompletedProcess[str]) -> str:

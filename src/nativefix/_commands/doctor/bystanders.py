@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from functools import lru_cache
 
 from nativefix._checks.python_abi import is_for_another_python, is_foreign
 from nativefix._environment.discover import Environment
@@ -20,7 +19,8 @@ from nativefix._scene.traits import abi_suffix
 from nativefix._stacks import numpy
 
 _MOST_MODULES = 6
-_TELLING_NAME = re.compile(r"(?i)(?:^|/)lib[^/]*$|\.dll$|gpu|cuda|\b_?cu|\b_?nv|hip|rocm|torch")
+_GPU_WORDS = ("gpu", "cuda", "hip", "rocm", "torch")
+_GPU_PREFIX = re.compile(r"\b_?(?:cu|nv)")
 
 
 def sample(distribution: Distribution) -> list[str]:
@@ -34,9 +34,20 @@ def sample(distribution: Distribution) -> list[str]:
     return [*rest[-_MOST_MODULES:], *telling]
 
 
-@lru_cache(maxsize=4096)
+def speaks_of_gpus(distribution: Distribution) -> bool:
+    """Whether the name of one of its binaries does."""
+    return _has_gpu_word(" ".join(distribution.binaries).lower())
+
+
 def _is_telling(name: str) -> bool:
-    return _TELLING_NAME.search(name) is not None
+    """One pattern for all of this would take five times as long."""
+    name = name.lower()
+    is_library = name.rpartition("/")[2].startswith("lib") or name.endswith(".dll")
+    return is_library or _has_gpu_word(name) or _GPU_PREFIX.search(name) is not None
+
+
+def _has_gpu_word(text: str) -> bool:
+    return any(map(text.__contains__, _GPU_WORDS))
 
 
 def modules_of(distribution: Distribution, files: Files) -> list[Module]:

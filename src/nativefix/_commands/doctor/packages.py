@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +21,7 @@ from nativefix._environment.requirements import marker_values, requirement_on
 from nativefix._errors import BadFileError, InputError
 from nativefix._model.binary import Binary
 from nativefix._model.load import Module
-from nativefix._platforms.files import Files
+from nativefix._platforms.files import Files, Readings
 from nativefix._scene.first_use import opens_gpu_library
 from nativefix._scene.target import Target
 from nativefix._scene.target_readers import (
@@ -37,24 +36,23 @@ from nativefix._stacks.registry import FRAMEWORKS, UNKNOWN, stack_of
 _GPU_OR_TORCH_NAME = re.compile(rf"\0(?:{GPU_SYMBOL_PATTERN}|{ELF_TORCH_PATTERN})".encode())
 
 
-class Shortlist(NamedTuple):
-    """What takes longest in choosing, and can be worked out in another process."""
+class Sifted(NamedTuple):
+    """A step of `sift`."""
 
-    names: list[str]
-    """The distributions whose samples use torch or GPU libraries, or do not suit NumPy."""
-    scanned: dict[str, list[str]]
-    """As `Files` has it."""
+    name: str | None
+    """A distribution that deserves a check. The last step has none."""
+    read: Readings
 
 
 def chosen(
     names: Sequence[str],
     environment: Environment,
     files: Files,
-    pending: Callable[[], Shortlist] | None = None,
+    sifted: Iterator[Sifted] | None = None,
 ) -> Iterator[Target]:
-    """`pending` waits for `shortlist`, if that is at work elsewhere."""
+    """`sifted` comes from `sift`, if that is at work elsewhere."""
     if not names:
-        yield from _relevant(environment, files, pending or partial(shortlist, environment, files))
+        yield from _relevant(environment, files, sifted or sift(environment, files))
     seen = set(FRAMEWORKS)
     for name in names:
         target = from_name(name, environment, files)
@@ -70,19 +68,25 @@ def chosen(
                     yield from_distribution(each, environment, files)
 
 
-def shortlist(environment: Environment, files: Files) -> Shortlist:
-    names = []
-    for each in _candidates(environment):
-        if environment.hiding(each) or _is_evident(each, environment):
-            continue
+def sift(environment: Environment, files: Files) -> Iterator[Sifted]:
+    """Find the distributions that only their binaries give away.
+
+    This takes longest in choosing, so another process may do it. The likeliest come first, to be
+    judged while it goes on.
+    """
+    candidates = (x for x in _candidates(environment) if not environment.hiding(x))
+    undecided = (each for each in candidates if not _is_evident(each, environment))
+    for each in sorted(undecided, key=bystanders.speaks_of_gpus, reverse=True):
         sample = from_sample(each, bystanders.sample(each), environment, files)
-        if _is_relevant(sample):
-            names.append(each.name)
-            for module in _own(sample):  # Its prediction will ask.
-                files.library_names(module.binary)
-        elif bystanders.is_for_numpy_1(each, environment, files):
-            names.append(each.name)
-    return Shortlist(names, files.scanned)
+        if (
+            bystanders.looks_foreign(each, environment, files)
+            or _is_relevant(sample)
+            or bystanders.is_for_numpy_1(each, environment, files)
+        ):
+            binaries = (module.binary for module in _own(sample))  # Its prediction will ask.
+            names = {str(binary.file): files.library_names(binary) for binary in binaries}
+            yield Sifted(each.name, Readings({}, names))
+    yield Sifted(None, files.readings)
 
 
 def _candidates(environment: Environment) -> Iterator[Distribution]:
@@ -102,27 +106,21 @@ def _is_evident(distribution: Distribution, environment: Environment) -> bool:
     )
 
 
-def _relevant(
-    environment: Environment, files: Files, pending: Callable[[], Shortlist]
-) -> Iterator[Target]:
-    """Those of the shortlist come last, so that the rest can be judged while it is made."""
-    undecided = []
+def _relevant(environment: Environment, files: Files, sifted: Iterator[Sifted]) -> Iterator[Target]:
+    """Those that are `sifted` come last, so that the rest can be judged in the meantime."""
     for each in _candidates(environment):
         if place := environment.hiding(each):
             yield from _hider(place, environment, files)
-        elif _is_evident(each, environment) or bystanders.looks_foreign(each, environment, files):
+        elif _is_evident(each, environment):
             yield from_distribution(each, environment, files)
-        else:
-            undecided.append(each)
     for name in _unowned(environment, files):
         stray = from_import_name(name, environment, files)
         if stray and _is_relevant(stray) and not _is_renamed_copy(stray, environment):
             yield stray
-    listed = pending()
-    files.scanned.update(listed.scanned)
-    for each in undecided:
-        if each.name in listed.names:
-            yield from_distribution(each, environment, files)
+    for step in sifted:
+        files.adopt(step.read)
+        if step.name:
+            yield from_distribution(environment.distributions[step.name], environment, files)
 
 
 def _hider(place: Path, environment: Environment, files: Files) -> Iterator[Target]:

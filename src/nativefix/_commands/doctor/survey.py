@@ -6,8 +6,10 @@ name it in whole.py. A finding counts against the distribution in its `package`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
+from itertools import chain
 
 from nativefix._checks import installation
 from nativefix._checks.registry import check
@@ -43,60 +45,79 @@ class Survey:
 
 def survey(
     environment: Environment,
-    machine: Machine | Callable[[], Machine],
+    machine: Machine | Future[Machine],
     names: Sequence[str] = (),
     files: Files | None = None,
-    shortlist: Callable[[], packages.Shortlist] | None = None,
+    sifted: Iterator[packages.Sifted] | None = None,
 ) -> Survey:
-    """`machine` may be a function that waits for it, since predicting loads does not need it.
-
-    `shortlist` is one that waits for `packages.shortlist`, or works it out with the same `files`.
-    """
+    """`sifted` comes from `packages.sift`, if another process is at work on that."""
     files = files or Files()
-    scenes, findings = _predict(names, environment, files, shortlist)
-    machine = machine() if callable(machine) else machine
-    scenes = [replace(each, machine=machine) for each in scenes]
-    for scene in scenes:
-        try:
-            findings += (replace(each, package=scene.target.name) for each in check(scene))
-        except BadFileError as error:
-            findings.append(unreadable(error, scene.target.package))
-    result = Survey(environment, machine, tuple(names), files, tuple(scenes), tuple(findings))
+    findings: list[Finding] = []
+    predicted = _predict(names, environment, files, sifted, findings)
+    if not isinstance(machine, Machine):
+        predicted, machine = _ahead_of(machine, predicted), machine.result()
+    # Each is checked before the next is asked for, which may mean waiting for that process.
+    checked = {x: _check(x) for x in (replace(each, machine=machine) for each in predicted)}
+    scenes = tuple(checked if names else sorted(checked, key=_torch_first))
+    findings += (finding for scene in scenes for finding in checked[scene])
+    result = Survey(environment, machine, tuple(names), files, scenes, tuple(findings))
     more = [finding for each in ENVIRONMENT_CHECKS for finding in each(result)]
     return replace(result, findings=root_cause_first([*more, *findings]))
+
+
+def _ahead_of(detection: Future[Machine], scenes: Iterator[Scene]) -> Iterator[Scene]:
+    """The same scenes. Predicting does not need the machine, so it goes on until that is known."""
+    early = []
+    while not detection.done() and (scene := next(scenes, None)):
+        early.append(scene)
+    return chain(early, scenes)
+
+
+def _torch_first(scene: Scene) -> tuple[bool, str]:
+    return scene.target.name != "torch", scene.target.name
+
+
+def _check(scene: Scene) -> list[Finding]:
+    try:
+        return [replace(each, package=scene.target.name) for each in check(scene)]
+    except BadFileError as error:
+        return [unreadable(error, scene.target.package)]
 
 
 def _predict(
     names: Sequence[str],
     environment: Environment,
     files: Files,
-    shortlist: Callable[[], packages.Shortlist] | None,
-) -> tuple[list[Scene], list[Finding]]:
-    """A file too damaged to read costs the verdict on its own package, and no other."""
+    sifted: Iterator[packages.Sifted] | None,
+    findings: list[Finding],
+) -> Iterator[Scene]:
+    """What it finds on the way is added to `findings`.
+
+    A file too damaged to read costs the verdict on its own package, and no other.
+    """
     startup = None
-    scenes = []
-    findings = [replace(x, package="torch") for x in installation.hidden_torch(environment)]
+    findings += (replace(x, package="torch") for x in installation.hidden_torch(environment))
     if has_error(findings):
-        return [], findings
+        return
     try:
         findings += (replace(x, package="torch") for x in installation.recorded_torch(environment))
-        if torch := installed_torch(environment):
+        if installed_torch(environment):
             first, startup = predict_import(environment, TORCH, files, Machine())
-            scenes.append(first)
+            yield first
     except BadFileError as error:
         known = environment.distributions.get("torch")
-        return [], [unreadable(error, installed(known) if known else Package("torch"))]
-    for target in packages.chosen(names, environment, files, shortlist):
+        findings[:] = [unreadable(error, installed(known) if known else Package("torch"))]
+        return
+    is_empty = startup is None and "torch" not in environment.distributions
+    for target in packages.chosen(names, environment, files, sifted):
         try:
-            scenes.append(predict(target, environment, startup=startup))
+            yield predict(target, environment, startup=startup)
+            is_empty = False
         except BadFileError as error:
             findings.append(unreadable(error, target.package))
-    if not names:
-        scenes.sort(key=lambda scene: (scene.target.name != "torch", scene.target.name))
-    if not scenes and torch is None and "torch" not in environment.distributions:
+    if is_empty:
         message = f"torch is not installed for {environment.python.executable}"
         findings.append(Finding("unchecked", "note", "torch", message))
-    return scenes, findings
 
 
 def unreadable(error: BadFileError, package: Package) -> Finding:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
 
+from nativefix._commands.doctor.result import Status
 from nativefix._commands.doctor.survey import Survey
 from nativefix._commands.doctor.whole import uses_cuda
 from nativefix._model.findings import Finding, has_error
@@ -13,8 +13,6 @@ from nativefix._model.frozen import frozen
 from nativefix._scene.scene import Scene
 from nativefix._scene.traits import vendor
 from nativefix._stacks.registry import UNKNOWN, stack_of
-
-Status = Literal["works", "cpu-only", "broken", "unchecked"]
 
 
 @frozen

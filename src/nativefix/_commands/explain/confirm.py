@@ -9,7 +9,8 @@ from typing import get_args
 
 from packaging.utils import canonicalize_name
 
-from nativefix._commands.doctor.api import DoctorReport, doctor
+from nativefix._commands.doctor.api import doctor
+from nativefix._commands.doctor.result import DoctorReport
 from nativefix._core.catalog import identify
 from nativefix._core.shells import detect_shell
 from nativefix._environment.discover import Environment, discover
