@@ -63,7 +63,7 @@ class Distribution:
 
     @cached_property
     def record(self) -> Record:
-        return Record(self._text("RECORD"))
+        return Record(self.metadata_folder / "RECORD")
 
     @cached_property
     def tags(self) -> tuple[str, ...]:

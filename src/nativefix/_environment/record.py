@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import base64
 import csv
-import hashlib
 import os
 import posixpath
 import re
@@ -20,7 +19,7 @@ from nativefix._support.source import file_digest
 
 _MAX_ROW = 10_000
 _BINARY_NAME = re.compile(r"\.(?:so(?:\.\d[\d.]*)?|pyd|dll)$", re.IGNORECASE)
-_BINARY_SUFFIX = re.compile(r'\.(?:so[.\d]*|pyd|dll)(?=[",\n])')
+_BINARY_SUFFIX = re.compile(r'\.(?:so[.\d]*|pyd|dll)(?=[",\r\n])')
 # One match for a whole run of rows in one top-level folder.
 _TOP_LEVEL = re.compile(r'\n"?(\w+)(?:[/\\].*(?:\n\1/.*)*|\.[^/,\n]*,)')
 
@@ -45,19 +44,17 @@ class RecordedFile(NamedTuple):
 
     def describes_edited(self, file: Path, edit: tuple[int, bytes]) -> bool:
         """Whether the file would be as recorded with these bytes at that offset of its headers."""
-        offset, original = edit
-        with file.open("rb") as stream:
-            digest = hashlib.sha256(stream.read(offset) + original)
-            stream.seek(offset + len(original))
-            while block := stream.read(1 << 20):
-                digest.update(block)
-        return _spelled(digest.digest()) == self.digest
+        return _spelled(file_digest(file, edit)) == self.digest
 
 
 class Record:
-    def __init__(self, text: str) -> None:
-        self.text = text
-        self._lines = f"\n{text}\n"
+    def __init__(self, file: Path) -> None:
+        try:
+            # Rows keep their "\r", since translating line ends takes longer than all the rest.
+            self.text = file.read_bytes().decode("utf-8", "replace").removeprefix("\ufeff")
+        except OSError:
+            self.text = ""
+        self._lines = f"\n{self.text}\n"
 
     def __contains__(self, name: str) -> bool:
         return f"\n{name}," in self._lines
@@ -81,8 +78,8 @@ class Record:
 
 def _parse(lines: Iterable[str]) -> dict[str, RecordedFile]:
     entries = {}
-    for line in lines:
-        if len(line) < _MAX_ROW and "\0" not in line:
+    for line in (each.rstrip("\r") for each in lines):
+        if 0 < len(line) < _MAX_ROW and "\0" not in line:
             # Line by line, so that a stray quote spoils no other.
             name, *rest = next(csv.reader([line])) if '"' in line else line.split(",")
             digest, size = ["", "", *rest][-2:]

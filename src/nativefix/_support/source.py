@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import mmap
 import os
 import struct
@@ -68,9 +67,14 @@ def _expect_jumps(stream: BinaryIO) -> None:
             os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
 
 
-def file_digest(file: Path) -> bytes:
-    digest = hashlib.sha256()
+def file_digest(file: Path, edit: tuple[int, bytes] = (0, b"")) -> bytes:
+    """Its SHA-256, as it would be with the bytes of `edit` at that offset of its headers."""
+    import hashlib  # Slow to import, and a healthy environment needs no hash.
+
+    offset, replacement = edit
     with file.open("rb") as stream:
+        digest = hashlib.sha256(stream.read(offset) + replacement)
+        stream.seek(offset + len(replacement))
         while block := stream.read(1 << 20):
             digest.update(block)
     return digest.digest()
