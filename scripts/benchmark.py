@@ -43,7 +43,7 @@ runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 # Two runs of these imports differ by more than the hook costs, so it is timed from within.
 # The standard modules that it shares with them are imported first.
 _HOOKS_SHARE = """
-import ctypes, importlib.util, re, typing
+import __future__, ctypes, importlib.util, mmap, re, typing
 from time import thread_time as now
 start = now()
 import nativefix; nativefix.install()
@@ -57,7 +57,8 @@ def timed(function):
         return result
     return call
 from nativefix._runtime import hook
-hook._prepare, hook._explain = timed(hook._prepare), timed(hook._explain)
+for name in "_prepare", "_is_torch_in_order", "_explain":
+    setattr(hook, name, timed(getattr(hook, name)))
 import numpy, torch, pandas, scipy.stats, scipy.signal, sklearn.ensemble
 print(spent / (now() - start - spent))
 """
@@ -257,9 +258,9 @@ def swallowed_failure(folder):
 def share_of_imports(folder):
     python = inputs.scientific_stack(folder)
     variables = {"PYTHONPATH": str(inputs.cache.ROOT / "src"), "PYTHONDONTWRITEBYTECODE": ""}
-    runs = [execute(python, "-c", _HOOKS_SHARE, env=variables).stdout for _ in range(6)]
+    runs = [execute(python, "-c", _HOOKS_SHARE, env=variables).stdout for _ in range(12)]
     share = statistics.median(map(float, runs[1:]))
-    return [f"{share:.1%}", "1%", verdict({"speed": share <= 0.01})]
+    return [f"{share:.2%}", "1%", verdict({"speed": share <= 0.01})]
 
 
 def wheel_loader(folder):

@@ -6,7 +6,8 @@ import venv
 import pytest
 
 from helpers import elf
-from helpers.cache import ROOT, download, interpreter, torch_cpu, torch_cuda
+from helpers.cache import ROOT, download, interpreter, torch_cpu, torch_cuda, torch_cuda12
+from helpers.environments import compose
 from helpers.models import compile_ptx
 from helpers.run import mapped_files, nativefix, run_python
 from helpers.wheel import install
@@ -57,6 +58,46 @@ def test_a_healthy_torch_maps_the_same_libraries_with_the_hook():
     plain = mapped_files(torch_cuda(), "import torch")
     hooked = mapped_files(torch_cuda(), HOOK + "import torch", path=[SOURCE])
     assert {file for file in hooked ^ plain if "/lib-dynload/" not in file} == set()
+
+
+@pytest.mark.parametrize("torch", [torch_cpu, torch_cuda12, torch_cuda])
+def test_a_torch_that_is_tried_as_it_is_needed_no_preload(torch):
+    code = """
+from nativefix._runtime import hook, loading
+is_in_order = hook._is_torch_in_order
+def compared():
+    module = importlib.machinery.PathFinder.find_spec("torch._C", sys.modules["torch"].__path__)
+    answer = is_in_order()
+    print(answer, len(loading.LibraryChooser().closure([module.origin]).to_preload()))
+    return answer
+hook._is_torch_in_order = compared
+import importlib.machinery, sys, torch
+"""
+    result = run_python(torch(), HOOK + code, path=[SOURCE], env={"LD_LIBRARY_PATH": ""})
+    assert result.stdout.split() == ["True", "0"], result.stderr
+
+
+@pytest.mark.parametrize("package", ["cuda_runtime", "cufft"])
+def test_torch_gets_a_library_that_lies_in_another_site(tmp_path, package):
+    """Its first load needs the runtime. The lack of cuFFT shows only when `torch._C` fails."""
+    python, other = compose(tmp_path / "env", "cu12"), tmp_path / "other" / "nvidia"
+    other.mkdir(parents=True)
+    (site_of(python) / "nvidia" / package).rename(other / package)
+    options = {"path": [SOURCE, other.parent], "env": {"LD_LIBRARY_PATH": ""}}
+    if package == "cufft":  # For the runtime, torch has a search of its own.
+        assert "libcufft.so.11" in run_python(python, "import torch", **options).stderr
+    mapped = mapped_files(python, HOOK + "import torch", **options)
+    assert any(file.startswith(str(other / package)) for file in mapped)
+
+
+def test_torch_keeps_its_cudnn_whole_despite_a_stray_part(tmp_path):
+    """The part would be opened at the first convolution, long after a good import."""
+    elf.library(tmp_path / "libcudnn_graph.so.9")
+    options = {"path": [SOURCE], "env": {"LD_LIBRARY_PATH": tmp_path}}
+    code = "import torch, ctypes; ctypes.CDLL('libcudnn.so.9').cudnnGetVersion()"
+    own = str(site_of(torch_cuda12()) / "nvidia/cudnn/lib/libcudnn_graph.so.9")
+    assert run_python(torch_cuda12(), code, **options).returncode != 0
+    assert own in mapped_files(torch_cuda12(), HOOK + code, **options)
 
 
 def test_an_extension_needs_no_import_of_torch_first(tmp_path):

@@ -95,9 +95,13 @@ def _identify_elf(name: str) -> Identity | None:
         return None
     if not all(x.isdecimal() and len(x) < 10 for x in numbers):
         return None
-    hashed = ("-" in stem or "." in stem) and re.fullmatch(f"(.+?){_HASH}", stem)
+    hashed = _may_be_hashed(stem) and re.fullmatch(f"(.+?){_HASH}", stem)
     library = _row_named(hashed[1] if hashed else stem, "linux") if stem else None
     return library and Identity(library, tuple(map(int, numbers)), bool(hashed))
+
+
+def _may_be_hashed(stem: str) -> bool:
+    return ("-" in stem or "." in stem) and not stem[-8:].strip("0123456789abcdef")
 
 
 def _identify_dll(name: str) -> Identity | None:
@@ -146,7 +150,8 @@ def _row_named(stem: str, field: str) -> Library | None:
         return LIBRARIES[stem]
     for row in ROWS:
         pattern = getattr(row, field)
-        may_match = len(stem) > 2 and stem[:3] in pattern and not pattern.isidentifier()
+        is_alike = len(stem) > 2 and stem[:3] in pattern
+        may_match = is_alike and not pattern.replace("-", "_").isidentifier()
         if pattern == stem or (may_match and re.fullmatch(pattern, stem)):
             return row
     return None

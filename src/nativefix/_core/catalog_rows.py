@@ -13,6 +13,9 @@ from .record import NamedTuple
 Kind = Literal["torch", "driver", "cuda", "rocm"]
 Vendor = Literal["cuda", "rocm"]
 
+TORCH_FOLDER = "lib"
+"""Inside torch's package, or inside an unpacked libtorch."""
+
 
 class CudaMajor(NamedTuple):
     oldest_gpu: int

@@ -7,13 +7,14 @@ import os
 import struct
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any, Iterator
+from typing import Any, Container, Iterator
 
 from .search import SearchPaths
 
 _PT_LOAD, _PT_DYNAMIC, _SHT_DYNSYM = 1, 2, 11
 _DT_NEEDED, _DT_STRTAB, _DT_STRSZ, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 5, 10, 14, 15, 29
 _STB_GLOBAL, _ELFCLASS64 = 1, 2
+_ELF, _ELF_64, _DLOPEN = b"\x7fELF", b"\x7fELF\2", b"dlopen\0"
 _PE32_PLUS = 0x20B
 _EXPORTS, _IMPORTS, _DELAY_IMPORTS = 0, 1, 13
 _ELF_DATA = (b".rodata", b".lrodata", b".data")
@@ -22,6 +23,7 @@ _HEADER, _ENTRY = struct.Struct("=4sB13xH12xQQ8xH2xH"), struct.Struct("=qQ")
 _SEGMENT, _SECTION = struct.Struct("=I4xQQ8xQ16x"), struct.Struct("=II16xQQI20x")
 _HEAD, _MAX_NAME, _MAX_TABLE = 1024, 1 << 16, 1 << 23
 _READING = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
+_UNREADABLE = (OSError, ValueError, LookupError, OverflowError, struct.error)
 
 
 class Linkage(ABC):
@@ -88,36 +90,19 @@ class ElfLinkage(Linkage):
     """The dynamic strings, unless they are many."""
 
     def __init__(self, path: str, file: int, head: bytes) -> None:
-        """The hook does this for every module, so it reads only pages that the loader will read."""
         self.path = path
-        magic, width, self.machine, start, table, count, rows = _HEADER.unpack_from(head)
-        if magic != b"\x7fELF":
+        magic, width, self.machine, _, table, _, rows = _HEADER.unpack_from(head)
+        if magic != _ELF:
             raise ValueError("not an ELF file")
         if width != _ELFCLASS64:  # Of a 32-bit file, only the machine matters.
             return
-        self.least_size, end = table + rows * _SECTION.size, start + count * _SEGMENT.size
-        segments = head[start:end] if end <= len(head) else _read(file, start, end - start)
-        for kind, offset, _, size in _SEGMENT.iter_unpack(segments):
-            if kind == _PT_DYNAMIC:
-                self._read_dynamic(file, _read(file, offset, size), segments)
-                break
+        self.least_size = table + rows * _SECTION.size
+        if dynamic := _dynamic_section(file, head):
+            self._read_names(file, *dynamic)
 
-    def _read_dynamic(self, file: int, table: bytes, segments: bytes) -> None:
-        needed, last = [], {}
-        for tag, value in _ENTRY.iter_unpack(table):
-            if not tag:
-                break
-            if tag == _DT_NEEDED:
-                needed.append(value)
-            last[tag] = value
-        start, size = last[_DT_STRTAB], last[_DT_STRSZ]
-        for kind, offset, address, length in _SEGMENT.iter_unpack(segments):
-            if kind == _PT_LOAD and address <= start < address + length:
-                self._start, self._size = start - address + offset, size
-                break
-        else:
-            raise ValueError("an address lies outside the file")
-        self._names = _read(file, self._start, size) if size <= _MAX_NAME else None
+    def _read_names(self, file: int, needed: list[int], last: dict[int, int], start: int) -> None:
+        self._start, self._size = start, last[_DT_STRSZ]
+        self._names = _read(file, start, self._size) if self._size <= _MAX_NAME else None
         self.needed = tuple([self._name(file, at) for at in needed])
         if _DT_SONAME in last:
             self.soname = self._name(file, last[_DT_SONAME])
@@ -134,9 +119,9 @@ class ElfLinkage(Linkage):
 
     def calls_loader(self) -> bool:
         if self._names is not None:
-            return b"dlopen\0" in self._names
+            return _DLOPEN in self._names
         with self.mapped() as data:
-            return data.find(b"dlopen\0", self._start, self._start + self._size) >= 0
+            return data.find(_DLOPEN, self._start, self._start + self._size) >= 0
 
     def data_sections(self, data: mmap.mmap) -> list[tuple[int, int]]:
         sections, (index,) = _elf_sections(data), struct.unpack_from("=H", data, 62)
@@ -257,8 +242,56 @@ def linkage_of_file(path: str) -> Linkage | None:
             return PeLinkage(path) if head[:2] == b"MZ" else ElfLinkage(path, file, head)
         finally:
             os.close(file)
-    except (OSError, ValueError, LookupError, OverflowError, struct.error):
+    except _UNREADABLE:
         return None
+
+
+def needs_only(path: str, known: Container[str]) -> bool:
+    """Whether this is a small ELF file that links only `known` libraries and can open no others.
+
+    The hook asks this of every module, when the processor's caches are cold. So it makes no
+    `Linkage`, which would take half as long again, and reads only what the loader will read.
+    """
+    try:
+        file = os.open(path, _READING)
+        try:
+            head = _read_at(file, _HEAD, 0)
+            dynamic = _dynamic_section(file, head) if head[:5] == _ELF_64 else None
+            if dynamic is None or (size := dynamic[1][_DT_STRSZ]) > _MAX_NAME:
+                return False
+            names = _read(file, dynamic[2], size)
+        finally:
+            os.close(file)
+        for at in dynamic[0]:
+            if names[at : names.index(0, at)].decode() not in known:
+                return False
+    except _UNREADABLE:
+        return False
+    return names.find(_DLOPEN) < 0
+
+
+def _dynamic_section(file: int, head: bytes) -> tuple[list[int], dict[int, int], int] | None:
+    """The values of DT_NEEDED, the last value of each tag, and where the strings start."""
+    _, _, _, start, _, count, _ = _HEADER.unpack_from(head)
+    end = start + count * _SEGMENT.size
+    segments = head[start:end] if end <= len(head) else _read(file, start, end - start)
+    for kind, offset, _, size in _SEGMENT.iter_unpack(segments):  # noqa: B007
+        if kind == _PT_DYNAMIC:
+            break
+    else:
+        return None
+    needed, last = [], {}
+    for tag, value in _ENTRY.iter_unpack(_read(file, offset, size)):
+        if not tag:
+            break
+        if tag == _DT_NEEDED:
+            needed.append(value)
+        last[tag] = value
+    start = last[_DT_STRTAB]
+    for kind, offset, address, length in _SEGMENT.iter_unpack(segments):
+        if kind == _PT_LOAD and address <= start < address + length:
+            return needed, last, start - address + offset
+    raise ValueError("an address lies outside the file")
 
 
 def _elf_sections(data: mmap.mmap) -> list[tuple[int, ...]]:

@@ -17,8 +17,6 @@ ROCM_VARIABLES = ("ROCM_HOME", "ROCM_PATH", "HIP_PATH")
 # NVIDIA's installer for Windows sets one for each toolkit, like CUDA_PATH_V12_8.
 _VERSIONED_CUDA_VARIABLE = "CUDA_PATH_V"
 
-TORCH_FOLDER = "lib"
-"""Inside torch's package, or inside an unpacked libtorch."""
 PROGRAM_FOLDERS = ("bin", "Library/bin", "nvidia/cu*/bin")
 """Where nvcc lies in a toolkit, a conda prefix or a site folder."""
 

@@ -48,11 +48,11 @@ def opened_libraries(binary: Linkage) -> list[OpenedLibrary]:
     seen = {binary.path}
     for chain in chains:
         user, texts = chain[-1], names_in(chain[-1])
-        own = set(map(stem_of, (user.name, *user.needed, *user.delayed)))
         named = dict.fromkeys(filter(None, map(library_named, texts)))
         paths = user.search_paths
         for library in composed_by(user.path, paths.runpath or paths.rpath or ()):
             named[library, stem_of(f"lib{library.key}.so"), None] = None
+        own = set(map(stem_of, (user.name, *user.needed, *user.delayed))) if named else ()
         found += (OpenedLibrary(*each, chain) for each in named if each[1] not in own)
         if user is not binary:
             for name in (*user.needed, *user.delayed):

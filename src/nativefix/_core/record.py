@@ -20,15 +20,11 @@ else:
     class NamedTuple(tuple, metaclass=_Maker):
         def __new__(cls, *values, **named):
             if named or len(values) != len(cls._fields):
-                values = cls._completed(values, named)
+                rest = {**cls._defaults, **named} if named else cls._defaults
+                values += tuple(rest.values())[len(values) :]
+                if len(values) != len(cls._fields) or ... in values:
+                    raise TypeError(f"the fields of {cls.__name__} are {', '.join(cls._fields)}")
             return tuple.__new__(cls, values)
-
-        @classmethod
-        def _completed(cls, values, named):
-            fields = dict(cls._defaults, **dict(zip(cls._fields, values)), **named)
-            if max(len(fields), len(values)) > len(cls._fields) or ... in fields.values():
-                raise TypeError(f"the fields of {cls.__name__} are {', '.join(cls._fields)}")
-            return fields.values()
 
         def __getnewargs__(self):
             return tuple(self)

@@ -9,8 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from nativefix._core.catalog_rows import TORCH_FOLDER
 from nativefix._core.installers import made_by_uv
-from nativefix._core.locations import LAYOUTS, TORCH_FOLDER, Provider, find_locations
+from nativefix._core.locations import LAYOUTS, Provider, find_locations
 from nativefix._environment.distributions import (
     Distribution,
     find_distributions,

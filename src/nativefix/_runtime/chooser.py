@@ -23,7 +23,6 @@ from .closure import (
 from .installations import (
     FolderGroup,
     find_file,
-    other_installations,
     torch_installation,
 )
 from .late_imports import StandardImports
@@ -41,6 +40,8 @@ class LibraryChooser:
         self._search_folders = lru_cache(maxsize=None)(system.search_folders)
         self.passed_over: dict[str, str] = {}
         """Files, each with a symbol that it lacks."""
+        self.ordinary: list[str] = []
+        """The libraries outside the catalog that the target links. Its load will settle them."""
 
     @cached_property
     def torch(self) -> FolderGroup:
@@ -53,6 +54,8 @@ class LibraryChooser:
 
     @cached_property
     def others(self) -> list[FolderGroup]:
+        with StandardImports():
+            from .other_installations import other_installations
         return [group for group in other_installations() if group.folders]
 
     def closure(self, targets: list[str]) -> LoadClosure:
@@ -61,7 +64,7 @@ class LibraryChooser:
 
     def closure_of(self, targets: list[NeededName]) -> LoadClosure:
         ours = self._walk(targets, self._best_places)
-        if not any(choice.has_alternatives for choice in ours.choices.values()):
+        if not ours.is_open_to_doubt():
             return ours
         with StandardImports():
             from .suitability import displaces_newer, lacking_symbols, serves_as_well

@@ -57,6 +57,15 @@ class LoadClosure(NamedTuple):
     def to_preload(self) -> list[ChosenFile]:
         return [choice for choice in self.choices.values() if choice.needs_preload]
 
+    def is_open_to_doubt(self) -> bool:
+        """Whether symbols might speak for other files. Nothing is known of an unlinked one's."""
+        binaries = [choice.binary for choice in self.choices.values()]
+        linked = {system.name_key(name) for x in binaries for name in x.needed + x.delayed}
+        return any(
+            choice.needs_preload or (choice.has_alternatives and name in linked)
+            for name, choice in self.choices.items()
+        )
+
     def in_dependency_order(self, wanted: Iterable[ChosenFile]) -> list[ChosenFile]:
         """`wanted` and all that they need, each after its own needs."""
         ordered: list[ChosenFile] = []

@@ -19,7 +19,8 @@ from .._core.locations import LAYOUTS, folders_below
 from .._core.opened import library_named, opened_libraries, stem_of
 from . import state, system
 from .closure import library_of
-from .installations import find_file, other_installations, site_folders, torch_installation
+from .installations import find_file, site_folders, torch_installation
+from .other_installations import other_installations
 
 _OUR_PACKAGES = ("nativefix", "nativefix_hook")
 

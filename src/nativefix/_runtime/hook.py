@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+    from .chooser import LibraryChooser
+
 _replaced: "list[tuple[object, str, object, object]]" = []
 _imported: "dict[str, Any]" = {}
 
@@ -149,13 +151,22 @@ def _replace(owner: object, name: str, handler: "Callable[..., object]") -> None
 def _create_module(original: "Callable[..., object]", loader: object, spec: "ModuleSpec") -> object:
     if not spec.origin or _is_standard(spec.name, spec.origin):
         return original(loader, spec)
+    if spec.name == "torch._C" and _is_torch_in_order():
+        try:
+            return original(loader, spec)
+        except ImportError as error:
+            if error.path != spec.origin:
+                raise
     known = _prepare(spec.origin, True)
     try:
-        return original(loader, spec)
+        module = original(loader, spec)
     except ImportError as error:
         if error.path == spec.origin:  # Otherwise the module loaded, and its own code failed.
-            _explain(error, known)
+            _explain(error, spec.origin, True, known)
         raise
+    if known:
+        state.settled.update(known.ordinary)
+    return module
 
 
 def _open_library(original: "Callable[..., object]", *args: "Any", **options: "Any") -> object:
@@ -169,7 +180,7 @@ def _open_library(original: "Callable[..., object]", *args: "Any", **options: "A
     try:
         return original(*args, **options)
     except OSError as error:
-        _explain(error, known)
+        _explain(error, name, False, known)
         raise
 
 
@@ -197,26 +208,46 @@ def _is_standard(name: str, path: str) -> bool:
     return name in getattr(sys, "stdlib_module_names", ()) or folder in ("lib-dynload", "DLLs")
 
 
-def _prepare(name: "str | bytes | os.PathLike[Any]", is_module: bool) -> "tuple[object, ...]":
-    """Returns what `explain` needs to know, should the load fail."""
-    target = None
+def _prepare(name: "str | bytes | os.PathLike[Any]", is_module: bool) -> "LibraryChooser | None":
+    """Returns what it found out, which helps to explain a failure."""
     try:
-        if "prepare" not in _imported:
-            from .late_imports import StandardImports
-
-            with StandardImports():
-                from .loading import prepare, target_of
-            _wrap_ctypes()  # Another finder may have come before the watcher.
-            _imported.update(imports=StandardImports, target_of=target_of, prepare=prepare)
-        target = _imported["target_of"](name, is_module)
-        return target, _imported["prepare"](target)
+        if "loading" not in _imported:
+            _import_the_rest()
+        is_routine = is_module and not (state.was_debugging or state.change_path)
+        if is_routine and _imported["needs_only"](name, state.settled):
+            return None
+        loading = _imported["loading"]
+        known: LibraryChooser | None = loading.prepare(loading.target_of(name, is_module))
+        return known
     except Exception as error:  # Whatever goes wrong here, the load itself may still work.
         state.log(f"{name!s}: left to the loader after {error!r}")
-        return (target,) if target else ()
+        return None
 
 
-def _explain(error: "ImportError | OSError", known: "tuple[object, ...]") -> None:
-    if not known:
+def _import_the_rest() -> None:
+    from .late_imports import StandardImports
+
+    with StandardImports():
+        from .._core.linkage import needs_only
+        from . import loading
+    _wrap_ctypes()  # Another finder may have come before the watcher.
+    _imported.update(imports=StandardImports, needs_only=needs_only, loading=loading)
+
+
+def _is_torch_in_order() -> bool:
+    try:
+        return "loading" in _imported and _imported["loading"].is_torch_in_order()
+    except Exception:  # `_prepare` will meet it too, and tell of it.
+        return False
+
+
+def _explain(
+    error: "ImportError | OSError",
+    name: "str | bytes | os.PathLike[Any]",
+    is_module: bool,
+    known: "LibraryChooser | None",
+) -> None:
+    if "loading" not in _imported:
         return
     try:
         if "explain" not in _imported:
@@ -224,6 +255,6 @@ def _explain(error: "ImportError | OSError", known: "tuple[object, ...]") -> Non
                 from .failure import explain
             _imported["explain"] = explain
         with state.AtWork():
-            _imported["explain"](error, *known)
+            _imported["explain"](error, _imported["loading"].target_of(name, is_module), known)
     except Exception as other:  # The caller must get the loader's exception, never ours.
-        state.log(f"{known[0]}: no explanation after {other!r}")
+        state.log(f"{name!s}: no explanation after {other!r}")

@@ -1,4 +1,4 @@
-"""The places from which torch's and the GPU's libraries can come, best first."""
+"""Groups of folders from which libraries can come, and first of all torch's."""
 
 from __future__ import annotations
 
@@ -8,12 +8,11 @@ from functools import lru_cache
 from typing import Container, Iterable, Iterator
 
 from .._core.catalog import Identity, identify
-from .._core.catalog_rows import CUDA_MAJORS, LIBRARIES
+from .._core.catalog_rows import TORCH_FOLDER
 from .._core.linkage import read_linkage
-from .._core.locations import LAYOUTS, TORCH_FOLDER, find_locations
 from .._core.record import NamedTuple
 from . import state, system
-from .closure import ADD_PATHS, TORCH
+from .closure import TORCH
 from .late_imports import StandardImports, facts_of
 
 
@@ -71,30 +70,6 @@ def _torch_packages() -> list[str]:
     return [package for package in packages if site_folders([os.path.dirname(package)])]
 
 
-def other_installations() -> Iterator[FolderGroup]:
-    layouts = [LAYOUTS[state.SYSTEM]]
-    sites, prefixes = site_folders(sys.path), (sys.prefix, sys.base_prefix)
-    found = list(find_locations(layouts, sites=sites, prefixes=prefixes, variables=os.environ))
-
-    def folders_of(provider: str) -> tuple[str, ...]:
-        return tuple(x for each in found if each.provider == provider for x in each.folders)
-
-    yield FolderGroup(ADD_PATHS, state.added_folders())
-    pip = folders_of("pip")
-    for cuda in reversed(CUDA_MAJORS if pip else ()):  # A site may hold several majors' packages.
-        folders = (x for row in LIBRARIES.values() for x in row.pip_folders(cuda, state.SYSTEM))
-        endings = tuple(folder.replace("/", os.sep) for folder in folders)
-        yield FolderGroup("pip", tuple(folder for folder in pip if folder.endswith(endings)))
-    yield FolderGroup("pip", pip)
-    yield FolderGroup("the frozen application", tuple(_frozen_folder()))
-    yield FolderGroup("conda", folders_of("conda"))
-    for folder in variable_folders():
-        yield FolderGroup(system.SEARCH_VARIABLE, (folder,))
-    for location in found:
-        if location.provider in ("toolkit", "rocm"):
-            yield FolderGroup("the toolkit", system.trusted(location.folders))
-
-
 def variable_folders() -> tuple[str, ...]:
     """What the search variable names or has named, whether or not the loader looks there."""
     values = (x.get(system.SEARCH_VARIABLE, "") for x in (system.loader_variables(), os.environ))
@@ -119,11 +94,11 @@ def site_folders(entries: Iterable[str]) -> list[str]:
             continue
         installed = os.path.basename(entry) in ("site-packages", "dist-packages")
         if entry not in state.STANDARD_FOLDERS and (
-            installed or entry in _frozen_folder() or system.trusted([entry])
+            installed or entry in frozen_folder() or system.trusted([entry])
         ):
             sites.append(entry)
     return sites
 
 
-def _frozen_folder() -> list[str]:
+def frozen_folder() -> list[str]:
     return [vars(sys)["_MEIPASS"]] if "_MEIPASS" in vars(sys) else []

@@ -7,13 +7,15 @@ import os
 from contextlib import suppress
 from functools import lru_cache
 from io import FileIO
-from typing import Any, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Iterable, Iterator, Mapping
 
 from .._core import search
-from .._core.glibc_host import CACHE_FILE, GlibcHost, ask_loader, read_cache
 from .._core.linkage import Linkage, read_linkage
 from .._core.search import SearchedFolder, SearchPaths
 from .late_imports import StandardImports
+
+if TYPE_CHECKING:
+    from .._core.glibc_host import GlibcHost
 
 _RTLD_DI_LINKMAP = 2
 
@@ -89,6 +91,8 @@ def loader_variables() -> dict[str, str]:
 
 def cached_folders(name: str) -> tuple[str, ...]:
     """Where ld.so.cache has a library, which glibc tries after `search_folders`."""
+    with StandardImports():
+        from .._core.glibc_host import CACHE_FILE, read_cache
     cache = read_cache(CACHE_FILE, only=name) if GLIBC else {}
     return tuple(map(os.path.dirname, cache.get(name, ())))
 
@@ -174,6 +178,8 @@ def _program() -> SearchPaths:
 @lru_cache(maxsize=None)
 def _host() -> GlibcHost:
     """This starts a process, so it is only for a search that cannot do without it."""
+    with StandardImports():
+        from .._core.glibc_host import GlibcHost, ask_loader
     libc = read_linkage(_ask_loader("libc.so.6") or "")
     with suppress(OSError):
         if loader := libc and _ask_loader(libc.needed[0]):  # That is all that libc needs.

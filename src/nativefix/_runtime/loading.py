@@ -14,6 +14,8 @@ from .closure import ALREADY_LOADED, ChosenFile, LoadClosure, TorchConflict, lib
 from .late_imports import StandardImports, facts_of
 
 _MODULE_ENDINGS = (EXTENSION_SUFFIXES[0], ".abi3.so", ".pyd")
+_OPENMP = ("libgomp.so", "libgomp-")
+"""Much of the scientific stack brings it. It opens plug-ins, and names no GPU library."""
 
 
 def target_of(name: str | bytes | os.PathLike[str], is_module: bool) -> str:
@@ -54,11 +56,34 @@ def prepare(target: str) -> LibraryChooser | None:
     for choice in closure.choices.values():
         if library_of(choice.need.name):
             state.folders_in_use.add(choice.binary.folder)
+        elif len(choice.need.chain) == 1 and not choice.need.lazy:
+            chooser.ordinary.append(choice.need.name)
     if not closure.to_preload():
         state.log(f"{target}: nothing to preload")
     with state.AtWork():
         _load_what_is_opened_later(closure, chooser)
     return chooser
+
+
+def is_torch_in_order() -> bool:
+    """Whether `torch._C` may be tried as it is. Following its 30 libraries is our largest cost.
+
+    torch was built to find them, unless a variable comes between or they lie elsewhere. It has
+    just opened the first few through us, which has shown where they lie. Should the load fail
+    after all, nothing is lost. NVRTC's builtins alone would be missed only later.
+    """
+    if not system.SEARCH_IS_FIXED or system.loader_variables()[system.SEARCH_VARIABLE]:
+        return False
+    chooser = LibraryChooser()
+    if not (state.folders_in_use and chooser.torch.folders):
+        return False
+    site = os.path.dirname(os.path.dirname(chooser.torch.folders[0]))
+    spellings = (site + os.sep, system.real_path(site) + os.sep)
+    if not all(folder.startswith(spellings) for folder in state.folders_in_use):
+        return False
+    user = chooser.torch.find("libcaffe2_nvrtc.so")
+    with state.AtWork():
+        return not (user and chooser.closure([user]).to_preload())
 
 
 def _needs_nothing(target: str) -> bool:
@@ -96,7 +121,7 @@ def _may_open_more(binary: Linkage) -> bool:
     name = binary.soname or binary.name
     identity = identify(name)
     if identity is None:
-        return binary.calls_loader()
+        return not name.startswith(_OPENMP) and binary.calls_loader()
     if not identity.parts:
         return False
     return not any(is_companion(file, of=name) for file in os.listdir(binary.folder))
