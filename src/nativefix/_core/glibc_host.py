@@ -73,10 +73,12 @@ def read_cache(
         )
         for key, value, hwcap in entries:
             name, path = (os.fsdecode(data[at : data.index(0, at)]) for at in (key, value))
+            if not hwcap:
+                ranked.setdefault(name, []).append((len(subfolders), path))
+                continue
             folder = path.rpartition("/")[0]
-            ranks = [i for i, each in enumerate(subfolders) if folder.endswith(f"/{each}")]
-            if ranks or not hwcap:
-                ranked.setdefault(name, []).append((ranks[0] if hwcap else len(subfolders), path))
+            if ranks := [i for i, each in enumerate(subfolders) if folder.endswith(f"/{each}")]:
+                ranked.setdefault(name, []).append((ranks[0], path))
     except (OSError, ValueError, struct.error):
         return {}
     return {

@@ -35,7 +35,6 @@ _PYTHON_LIBRARY = (
 )
 
 
-@lru_cache(maxsize=1 << 14)
 def is_torch_symbol(name: str) -> bool:
     """Whether only torch would define it. The name may be mangled in either way, or demangled."""
     # The patterns for the other two are slow to fail, and cannot match such a name.

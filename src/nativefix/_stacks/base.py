@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import field
 from pathlib import Path
 from typing import Protocol
+from weakref import WeakKeyDictionary
 
 from nativefix._core.catalog import kind_of
 from nativefix._core.catalog_rows import Kind
@@ -97,9 +98,15 @@ class Framework(Stack):
     """How the paths begin of the binaries that its Python code opens."""
     partners: tuple[str, ...] = ()
     """The distributions that are released together with it."""
+    _linked_by: WeakKeyDictionary[Binary, bool] = field(
+        default_factory=WeakKeyDictionary, init=False, repr=False
+    )
 
     def is_linked_by(self, binary: Binary) -> bool:
         """By name, or else underlinked and counting on a process that has the stack loaded."""
-        return any(kind_of(name) == self.kind for name in binary.needed) or any(
-            not symbol.weak and self.owns_symbol(symbol.name) for symbol in binary.imports
-        )
+        if binary not in self._linked_by:
+            by_name = any(kind_of(name) == self.kind for name in binary.needed)
+            self._linked_by[binary] = by_name or any(
+                not symbol.weak and self.owns_symbol(symbol.name) for symbol in binary.imports
+            )
+        return self._linked_by[binary]

@@ -138,7 +138,7 @@ def test_mutants_give_a_result_or_our_own_error(tmp_path):
             for table in ("imports", "exports", "version_needs", "gpu", "isa_level", "libc"):
                 getattr(binary, table)
             with open_source(binary.file) as source:
-                binary._tables.look_up(source, ["absent", *binary.exports])
+                binary._tables.look_up(source, ["absent", *binary.exports], {})
             outcomes.add("read")
         except BadFileError:
             outcomes.add("refused")
@@ -149,7 +149,8 @@ def test_the_hash_table_answers_as_the_symbol_table_does():
     libc = next(x for x in Path("/proc/self/maps").read_text().split() if x.endswith("/libc.so.6"))
     binary = read_binary(Path(libc))
     with open_source(binary.file) as source:
-        found = binary._tables.look_up(source, [*binary.exports, "absent", binary.imports[0].name])
+        names = [*binary.exports, "absent", binary.imports[0].name]
+        found = binary._tables.look_up(source, names, binary._definitions)
     assert {x: set(found[x]) for x in found} == {x: set(y) for x, y in binary.exports.items()}
 
 

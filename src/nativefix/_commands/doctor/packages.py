@@ -183,7 +183,8 @@ def _unowned(environment: Environment, files: Files) -> Iterator[str]:
             continue
         for entry in sorted(files.names(folder)):
             name = entry.partition(".")[0]
-            importable = looks_binary(entry) or os.path.isfile(Path(folder, entry, "__init__.py"))
-            if importable and name not in owned and name.isidentifier():
+            if name in owned or not name.isidentifier():
+                continue
+            if looks_binary(entry) or os.path.isfile(Path(folder, entry, "__init__.py")):
                 owned.add(name)
                 yield name

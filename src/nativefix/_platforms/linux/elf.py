@@ -97,15 +97,23 @@ class ElfBinary(Binary):
         _, found, levels = note.partition(_X86_ISA_NEEDED)
         return max(levels[0].bit_length(), 1) if found and levels else 1
 
-    @cached_property
+    @property
     def version_needs(self) -> tuple[VersionNeed, ...]:
-        with open_source(self.file) as source:
-            return tuple(self._tables.needs(source).values())
+        return tuple(self._needs.values())
 
     @cached_property
     def version_definitions(self) -> frozenset[str]:
+        return frozenset(self._definitions.values())
+
+    @cached_property
+    def _needs(self) -> Mapping[int, VersionNeed]:
         with open_source(self.file) as source:
-            return frozenset(self._tables.definitions(source).values())
+            return self._tables.needs(source)
+
+    @cached_property
+    def _definitions(self) -> Mapping[int, str]:
+        with open_source(self.file) as source:
+            return self._tables.definitions(source)
 
     @cached_property
     def imports(self) -> tuple[Import, ...]:
@@ -116,12 +124,12 @@ class ElfBinary(Binary):
             count = self._symbol_count(source)
             if not (self.is_program or self.interpreter):
                 count = self._tables.unhashed(source, count)
-            return self._tables.imports(source, count, pattern)
+            return self._tables.imports(source, count, self._needs, pattern)
 
     @cached_property
     def exports(self) -> Mapping[str, tuple[Definition, ...]]:
         with open_source(self.file) as source:
-            return self._tables.exports(source, self._symbol_count(source))
+            return self._tables.exports(source, self._symbol_count(source), self._definitions)
 
     def exports_for(self, names: Collection[str]) -> Mapping[str, tuple[Definition, ...]]:
         """Search the hash table, until that has cost as much as reading all names would."""
@@ -131,7 +139,7 @@ class ElfBinary(Binary):
             return self.exports
         if new := {name: () for name in names if name not in known}:
             with open_source(self.file) as source:
-                known.update(new | self._tables.look_up(source, new))
+                known.update(new | self._tables.look_up(source, new, self._definitions))
         return {name: known[name] for name in names if known[name]}
 
     @cached_property

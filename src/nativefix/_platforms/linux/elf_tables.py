@@ -91,9 +91,12 @@ class Tables:
         return names
 
     def imports(
-        self, source: Source, count: int, skip: re.Pattern[bytes] | None = None
+        self,
+        source: Source,
+        count: int,
+        needs: Mapping[int, VersionNeed],
+        skip: re.Pattern[bytes] | None,
     ) -> tuple[Import, ...]:
-        needs = self.needs(source)
         starts, infos, indexes = columns = self._symbols(source, count, defined=False)
         if skip:
             with source.mapped(*self.strings, "string table") as data:
@@ -112,8 +115,9 @@ class Tables:
         buckets, first = source.unpack(f"{self.order}II", self.gnu_hash, "hash table")
         return min(int(first), count) if buckets > _MANY_BUCKETS else count
 
-    def exports(self, source: Source, count: int) -> Mapping[str, tuple[Definition, ...]]:
-        versions = self.definitions(source)
+    def exports(
+        self, source: Source, count: int, versions: Mapping[int, str]
+    ) -> Mapping[str, tuple[Definition, ...]]:
         starts, _, indexes = self._symbols(source, count, defined=True)
         shared: dict[int, tuple[Definition, ...]]
         shared = {index: (_definition(versions, index),) for index in set(indexes)}
@@ -125,9 +129,10 @@ class Tables:
                     exports[name] += shared[index]
         return exports
 
-    def look_up(self, source: Source, names: Iterable[str]) -> dict[str, tuple[Definition, ...]]:
+    def look_up(
+        self, source: Source, names: Iterable[str], versions: Mapping[int, str]
+    ) -> dict[str, tuple[Definition, ...]]:
         """The part of `exports` that has these names, found through the hash table."""
-        versions = self.definitions(source)
         found: dict[str, tuple[Definition, ...]] = {}
         with source.mapped(*self.strings, "string table") as data:
             try:

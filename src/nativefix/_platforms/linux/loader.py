@@ -11,6 +11,7 @@ from typing import cast
 from weakref import WeakKeyDictionary
 
 from nativefix._core.search import Rule, SearchPaths
+from nativefix._core.symbols import is_python_library
 from nativefix._errors import BadFileError
 from nativefix._model.binary import Binary, Import
 from nativefix._model.load import Load, Lookup, Miss, MissingSymbol, MissingVersion, Module, Reason
@@ -194,11 +195,8 @@ class ElfProcess(Process):
             imports, providers = module.binary.imports, set()
         complete = self._complete_versions(module)
         pending = [x for x in imports if not (x.weak or (x.library, x.version) in complete)]
-        # Which definition wins does not change whether there is one. Its own dependencies are
-        # the likeliest to have it, and asking them first spares reading the other tables.
-        own = [lookup.module.binary for lookup in self._lookups[module] if lookup.module]
         done = {self._names[name].binary for name, _ in complete}
-        for binary in sorted((*own, *visible), key=done.__contains__):
+        for binary in sorted(self._likely_first(module, pending, visible), key=done.__contains__):
             if not pending:
                 break
             exports = cast(ElfBinary, binary).exports_for([each.name for each in pending])
@@ -213,3 +211,20 @@ class ElfProcess(Process):
         if not pending:
             self._providers[module.binary] = providers
         return pending
+
+    def _likely_first(
+        self, module: Module, symbols: list[Import], visible: dict[Binary, None]
+    ) -> Iterable[Binary]:
+        """Which definition wins does not change whether there is one.
+
+        So those that the symbols name come first, then Python, then the module's dependencies.
+        That spares reading the other tables.
+        """
+        named = map(self._names.get, filter(None, dict.fromkeys(x.library for x in symbols)))
+        python: list[Module | None] = []
+        if self._program and any(x.name.startswith("Py") for x in symbols):
+            linked = self._lookups.get(self._program, ())
+            python = [self._program, *(x.module for x in linked if is_python_library(x.name))]
+        own = [lookup.module for lookup in self._lookups[module]]
+        likely = (x.binary for x in (*named, *python, *own) if x and x.binary in visible)
+        return dict.fromkeys((*likely, *visible))
