@@ -7,6 +7,7 @@ from helpers.run import run_python
 
 START = """
 import os, threading, time
+from itertools import takewhile
 from nativefix._support import forked
 forked.core_count = lambda: 2
 """
@@ -18,43 +19,65 @@ def printed(code):
     return result.stdout.split()
 
 
-def test_the_results_come_from_another_process_whatever_their_size():
+def test_results_come_from_another_process_whatever_their_size():
     code = """
-        with forked.in_a_fork(lambda: iter([os.getpid(), None, bytes(1 << 20)])) as results:
-            worker, nothing, data = results
-        print(worker != os.getpid(), nothing, len(data))
+        caller = os.getpid()
+        def work(turns):
+            if os.getpid() != caller:
+                yield from (None, bytes(1 << 20))
+        with forked.in_a_fork(work) as results:
+            nothing, data = results
+        print(nothing, len(data))
     """
-    assert printed(code) == ["True", "None", str(1 << 20)]
+    assert printed(code) == ["None", str(1 << 20)]
+
+
+def test_the_caller_takes_the_turns_that_a_slow_fork_has_not_come_to():
+    code = """
+        caller, (started, has_started), (done, is_done) = os.getpid(), os.pipe(), os.pipe()
+        def work(turns):
+            for turn in takewhile(lambda turn: turn < 4, turns):
+                if os.getpid() != caller:
+                    os.write(has_started, b"x")
+                    os.read(done, 1)
+                yield turn
+            os.write(is_done, b"x")
+        with forked.in_a_fork(work) as results:
+            os.read(started, 1)
+            print(*results)
+    """
+    assert printed(code) == ["1", "2", "3", "0"]
 
 
 def test_an_error_is_raised_once_and_in_the_caller():
     code = """
+        work = lambda turns: (1 // turn for turn in takewhile(lambda turn: turn < 3, turns))
         try:
-            with forked.in_a_fork(lambda: (1 // x for x in (1, 0))) as results:
-                for each in results:
-                    print(each)
+            with forked.in_a_fork(work) as results:
+                list(results)
         except ZeroDivisionError:
             print("raised")
     """
-    assert printed(code) == ["1", "raised"]
+    assert printed(code) == ["raised"]
 
 
-def test_the_caller_does_the_rest_of_the_work_of_a_fork_that_was_killed():
+def test_the_caller_does_the_work_of_a_fork_that_was_killed():
     code = """
         caller = os.getpid()
-        def work():
-            yield os.getpid() == caller
-            yield os.getpid() == caller or os.kill(os.getpid(), 9)
+        def work(turns):
+            for turn in takewhile(lambda turn: turn < 3, turns):
+                yield turn if os.getpid() == caller else os.kill(os.getpid(), 9)
         with forked.in_a_fork(work) as results:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
             print(*results)
     """
-    assert printed(code) == ["False", "True"]
+    assert printed(code) == ["0", "1", "2"]
 
 
-def test_a_result_comes_before_the_next_is_ready_and_an_unwanted_fork_is_ended():
+def test_a_fork_whose_results_nobody_wants_is_ended():
     code = """
-        with forked.in_a_fork(lambda: map(time.sleep, (0, 60))) as results:
-            next(results)
+        with forked.in_a_fork(lambda turns: time.sleep(60)):
+            pass
         try:
             os.waitpid(-1, os.WNOHANG)
         except ChildProcessError:
@@ -66,7 +89,8 @@ def test_a_result_comes_before_the_next_is_ready_and_an_unwanted_fork_is_ended()
 def test_there_is_no_fork_beside_a_thread():
     code = """
         threading.Thread(target=time.sleep, args=[60], daemon=True).start()
-        with forked.in_a_fork(lambda: iter([os.getpid()])) as results:
-            print(list(results) == [os.getpid()])
+        os.fork = None
+        with forked.in_a_fork(lambda turns: iter([next(turns), next(turns)])) as results:
+            print(*results)
     """
-    assert printed(code) == ["True"]
+    assert printed(code) == ["0", "1"]

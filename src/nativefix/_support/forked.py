@@ -2,49 +2,67 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import pickle
+import select
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import count, islice
+from itertools import count
 from typing import BinaryIO, NoReturn, TypeVar
 
 from nativefix._support.workers import core_count
 
 _T = TypeVar("_T")
+Turns = Iterator[int]
+"""The numbers of the tasks to do, from 0 and without end."""
 
 
 @contextmanager
-def in_a_fork(work: Callable[[], Iterator[_T]]) -> Iterator[Iterator[_T]]:
-    """Start `work`, which must only read, and give its results as they come.
+def in_a_fork(work: Callable[[Turns], Iterator[_T]]) -> Iterator[Iterator[_T]]:
+    """Start `work`, which must only read, and give its results. One may come twice.
 
-    Where there is no fork to be had, or the fork fails, the caller does the work when it asks for
-    a result, and so gets what the work raises. Only a program that knows its own threads may call
-    this.
+    Sooner than wait for a result, the caller takes turns at the work too. Where there is no fork
+    to be had, or the fork fails, it does all of it, and so gets what the work raises. Only a
+    program that knows its own threads may call this.
     """
-    started = _start(work) if _can_fork() else None
+    turns = _shared_turns(mmap.mmap(-1, 8))
+    started = _start(lambda: work(turns)) if _can_fork() else None
     if started is None:
-        yield work()
+        yield work(count())
         return
     child, pipe = started
     try:
         with pipe:
-            yield _received(pipe, work)
+            yield _results(pipe, work, turns)
     finally:
         with suppress(ProcessLookupError, ChildProcessError):  # As where SIGCHLD is ignored.
             os.kill(child, signal.SIGKILL)
             os.waitpid(child, 0)
 
 
-def _received(pipe: BinaryIO, work: Callable[[], Iterator[_T]]) -> Iterator[_T]:
-    """Each result comes in a list, and an empty one says that the work has ended well."""
-    for number in count():
+def _shared_turns(memory: mmap.mmap) -> Turns:
+    """With no lock, both processes may take the same turn. But none is left out."""
+    counter = memoryview(memory).cast("Q")
+    while True:
+        turn = counter[0]
+        counter[0] = turn + 1
+        yield turn
+
+
+def _results(pipe: BinaryIO, work: Callable[[Turns], Iterator[_T]], turns: Turns) -> Iterator[_T]:
+    """Each comes in a list, and an empty one says that the fork has ended well."""
+    own, sent = work(turns), select.poll()
+    sent.register(pipe, select.POLLIN)
+    while True:
+        if not sent.poll(0):
+            yield from own
         try:
             results = pickle.load(pipe)
         except (EOFError, pickle.UnpicklingError):
-            yield from islice(work(), number, None)
+            yield from work(count())
             return
         if not results:
             return

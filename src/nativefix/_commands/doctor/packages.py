@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import count, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,7 +53,7 @@ def chosen(
 ) -> Iterator[Target]:
     """`sifted` comes from `sift`, if that is at work elsewhere."""
     if not names:
-        yield from _relevant(environment, files, sifted or sift(environment, files))
+        yield from _relevant(environment, files, sifted or sift(environment, files, count()))
     seen = set(FRAMEWORKS)
     for name in names:
         target = from_name(name, environment, files)
@@ -68,15 +69,16 @@ def chosen(
                     yield from_distribution(each, environment, files)
 
 
-def sift(environment: Environment, files: Files) -> Iterator[Sifted]:
+def sift(environment: Environment, files: Files, turns: Iterator[int]) -> Iterator[Sifted]:
     """Find the distributions that only their binaries give away.
 
-    This takes longest in choosing, so another process may do it. The likeliest come first, to be
-    judged while it goes on.
+    This takes longest in choosing, so two processes may take `turns` at it. The likeliest come
+    first, to be judged while it goes on.
     """
     candidates = (x for x in _candidates(environment) if not environment.hiding(x))
     undecided = (each for each in candidates if not _is_evident(each, environment))
-    for each in sorted(undecided, key=bystanders.speaks_of_gpus, reverse=True):
+    ordered = sorted(undecided, key=bystanders.speaks_of_gpus, reverse=True)
+    for each in (ordered[turn] for turn in takewhile(lambda turn: turn < len(ordered), turns)):
         sample = from_sample(each, bystanders.sample(each), environment, files)
         if (
             bystanders.looks_foreign(each, environment, files)
@@ -117,9 +119,11 @@ def _relevant(environment: Environment, files: Files, sifted: Iterator[Sifted]) 
         stray = from_import_name(name, environment, files)
         if stray and _is_relevant(stray) and not _is_renamed_copy(stray, environment):
             yield stray
+    seen = set()
     for step in sifted:
         files.adopt(step.read)
-        if step.name:
+        if step.name and step.name not in seen:
+            seen.add(step.name)
             yield from_distribution(environment.distributions[step.name], environment, files)
 
 
