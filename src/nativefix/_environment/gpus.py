@@ -6,14 +6,15 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from nativefix._errors import InputError
 from nativefix._gpu.facts import AMD_INTEGRATED, AMD_WITH_FEATURES, DRIVER_BRANCHES
 from nativefix._model.gpu import NO_ANSWER, Architecture, Machine
-from nativefix._support.programs import capture
+from nativefix._support.programs import capturing
 from nativefix._support.text import text_if_any
 
 DRIVER_TIMEOUT = 15.0
@@ -43,12 +44,30 @@ os._exit(0)
 
 def machine(gpus: Iterable[str] = (), driver: str | None = None, detect: bool = False) -> Machine:
     """The machine that `--gpu` and `--driver` describe; with neither, this one if `detect`."""
+    with detecting(gpus, driver, detect) as detected:
+        return detected()
+
+
+@contextmanager
+def detecting(
+    gpus: Iterable[str] = (), driver: str | None = None, detect: bool = True
+) -> Iterator[Callable[[], Machine]]:
+    """Start to wake the driver, and give a function that waits for what `machine` returns."""
     # sm_90a names code rather than a GPU, but there is no doubt which GPU is meant.
     named = dict.fromkeys(replace(parse_gpu(text), variant="") for text in gpus)
     described = Machine(tuple(named), None if driver is None else _parse_driver(driver))
     if described != Machine() or not detect:
-        return described
-    nvidia = _ask_nvidia()
+        yield lambda: described
+        return
+    command = [sys.executable, "-I", "-S", "-u", "-c", _ASK_DRIVER]
+    with ExitStack() as stack:
+        answer = None
+        with suppress(OSError):
+            answer = stack.enter_context(capturing(command, timeout=DRIVER_TIMEOUT))
+        yield lambda: _with_amds(_from_answer(answer) if answer else Machine())
+
+
+def _with_amds(nvidia: Machine) -> Machine:
     found = dict.fromkeys([*nvidia.gpus, *amd_gpus(_SYSFS, os.environ)])
     return replace(nvidia, gpus=tuple(found))
 
@@ -80,14 +99,11 @@ def _parse_driver(text: str) -> tuple[int, int]:
     )
 
 
-def _ask_nvidia() -> Machine:
+def _from_answer(wait: Callable[[], subprocess.CompletedProcess[str]]) -> Machine:
     try:
-        command = [sys.executable, "-I", "-S", "-u", "-c", _ASK_DRIVER]
-        text = capture(command, timeout=DRIVER_TIMEOUT).stdout
+        text = wait().stdout
     except subprocess.TimeoutExpired as expired:
         text = os.fsdecode(expired.stdout or "")
-    except OSError:
-        return Machine()
     version = re.search(r"(?m)^driver ([1-9]\d*)", text)
     status = re.search(r"(?m)^status (\d+)", text)
     return Machine(

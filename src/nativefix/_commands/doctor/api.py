@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from functools import partial
 
 from nativefix._commands.doctor.result import DoctorReport
 from nativefix._environment.discover import discovering
+from nativefix._environment.gpus import detecting
 from nativefix._options.cascade import cascading
 from nativefix._options.kinds import StrPath
 
@@ -55,26 +54,21 @@ def examine(
 ) -> DoctorReport:
     """Listing the binaries means reading all their GPU code, which no verdict may need.
 
-    Importing takes a quarter of the time, so it is done while other processes are at work.
+    Importing takes a quarter of the time, so it is done while the interpreter and the driver
+    are asked. Waking the driver can take as long as all the rest.
     """
-    with discovering(python) as discovered:
-        from nativefix._commands.doctor.packages import sift
-        from nativefix._environment.gpus import machine
+    with discovering(python) as discovered, detecting(gpus, driver) as detected:
+        from nativefix._commands.doctor.conclusion import conclude
+        from nativefix._commands.doctor.packages import sifting
+        from nativefix._commands.doctor.survey import survey
         from nativefix._platforms.files import Files
         from nativefix._support.forked import in_a_fork
 
         environment, files = discovered(), Files()
-    files.readable(environment.python.executable)  # Or both processes would import its platform.
-    search = partial(sift, environment, files)
-    with (
-        in_a_fork(search) if may_fork and not names else nullcontext() as sifted,
-        ThreadPoolExecutor(1) as pool,  # Waking the driver takes as long as all the rest.
-    ):
-        detection = pool.submit(machine, gpus, driver, True)
-        from nativefix._commands.doctor.conclusion import conclude
-        from nativefix._commands.doctor.survey import survey
-
-        surveyed = survey(environment, detection, names, files, sifted)
+        files.readable(environment.python.executable)  # Or a fork too would import its platform.
+        forks = may_fork and not names
+        with in_a_fork(sifting(environment, files)) if forks else nullcontext() as sifted:
+            surveyed = survey(environment, detected, names, files, sifted)
     flags = [word for gpu in gpus for word in ("--gpu", gpu)]
     flags += ["--driver", driver] if driver else []
     return conclude(

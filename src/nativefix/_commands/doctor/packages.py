@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import count, takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -33,12 +34,13 @@ from nativefix._scene.target_readers import (
 )
 from nativefix._scene.traits import calls_gpu_library, links_torch
 from nativefix._stacks.registry import FRAMEWORKS, UNKNOWN, stack_of
+from nativefix._support.forked import Turns
 
 _GPU_OR_TORCH_NAME = re.compile(rf"\0(?:{GPU_SYMBOL_PATTERN}|{ELF_TORCH_PATTERN})".encode())
 
 
 class Sifted(NamedTuple):
-    """A step of `sift`."""
+    """A step of `sifting`."""
 
     name: str | None
     """A distribution that deserves a check. The last step has none."""
@@ -51,9 +53,9 @@ def chosen(
     files: Files,
     sifted: Iterator[Sifted] | None = None,
 ) -> Iterator[Target]:
-    """`sifted` comes from `sift`, if that is at work elsewhere."""
+    """`sifted` is what `sifting` finds, if that is under way already."""
     if not names:
-        yield from _relevant(environment, files, sifted or sift(environment, files, count()))
+        yield from _relevant(environment, files, sifted or sifting(environment, files)(count()))
     seen = set(FRAMEWORKS)
     for name in names:
         target = from_name(name, environment, files)
@@ -69,15 +71,21 @@ def chosen(
                     yield from_distribution(each, environment, files)
 
 
-def sift(environment: Environment, files: Files, turns: Iterator[int]) -> Iterator[Sifted]:
-    """Find the distributions that only their binaries give away.
+def sifting(environment: Environment, files: Files) -> Callable[[Turns], Iterator[Sifted]]:
+    """The search for the distributions that only their binaries give away.
 
-    This takes longest in choosing, so two processes may take `turns` at it. The likeliest come
-    first, to be judged while it goes on.
+    It takes longest in choosing, so two processes may take turns at it. The likeliest come first,
+    to be judged while it goes on.
     """
     candidates = (x for x in _candidates(environment) if not environment.hiding(x))
     undecided = (each for each in candidates if not _is_evident(each, environment))
     ordered = sorted(undecided, key=bystanders.speaks_of_gpus, reverse=True)
+    return partial(_sift, ordered, environment, files)
+
+
+def _sift(
+    ordered: Sequence[Distribution], environment: Environment, files: Files, turns: Turns
+) -> Iterator[Sifted]:
     for each in (ordered[turn] for turn in takewhile(lambda turn: turn < len(ordered), turns)):
         sample = from_sample(each, bystanders.sample(each), environment, files)
         if (

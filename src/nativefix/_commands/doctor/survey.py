@@ -6,10 +6,8 @@ name it in whole.py. A finding counts against the distribution in its `package`.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
 
 from nativefix._checks import installation
 from nativefix._checks.registry import check
@@ -45,43 +43,27 @@ class Survey:
 
 def survey(
     environment: Environment,
-    machine: Machine | Future[Machine],
+    machine: Machine | Callable[[], Machine],
     names: Sequence[str] = (),
     files: Files | None = None,
     sifted: Iterator[packages.Sifted] | None = None,
 ) -> Survey:
-    """`sifted` comes from `packages.sift`, if another process is at work on that."""
+    """`machine` may be a function that waits for it, since predicting loads does not need it.
+
+    `sifted` is what `packages.sifting` finds, if that is under way already.
+    """
     files = files or Files()
-    findings: list[Finding] = []
-    predicted = _predict(names, environment, files, sifted, findings)
-    if not isinstance(machine, Machine):
-        predicted, machine = _ahead_of(machine, predicted), machine.result()
-    # Each is checked before the next is asked for, which may mean waiting for that process.
-    checked = {x: _check(x) for x in (replace(each, machine=machine) for each in predicted)}
-    scenes = tuple(checked if names else sorted(checked, key=_torch_first))
-    findings += (finding for scene in scenes for finding in checked[scene])
-    result = Survey(environment, machine, tuple(names), files, scenes, tuple(findings))
+    scenes, findings = _predict(names, environment, files, sifted)
+    machine = machine() if callable(machine) else machine
+    scenes = [replace(each, machine=machine) for each in scenes]
+    for scene in scenes:
+        try:
+            findings += (replace(each, package=scene.target.name) for each in check(scene))
+        except BadFileError as error:
+            findings.append(unreadable(error, scene.target.package))
+    result = Survey(environment, machine, tuple(names), files, tuple(scenes), tuple(findings))
     more = [finding for each in ENVIRONMENT_CHECKS for finding in each(result)]
     return replace(result, findings=root_cause_first([*more, *findings]))
-
-
-def _ahead_of(detection: Future[Machine], scenes: Iterator[Scene]) -> Iterator[Scene]:
-    """The same scenes. Predicting does not need the machine, so it goes on until that is known."""
-    early = []
-    while not detection.done() and (scene := next(scenes, None)):
-        early.append(scene)
-    return chain(early, scenes)
-
-
-def _torch_first(scene: Scene) -> tuple[bool, str]:
-    return scene.target.name != "torch", scene.target.name
-
-
-def _check(scene: Scene) -> list[Finding]:
-    try:
-        return [replace(each, package=scene.target.name) for each in check(scene)]
-    except BadFileError as error:
-        return [unreadable(error, scene.target.package)]
 
 
 def _predict(
@@ -89,35 +71,32 @@ def _predict(
     environment: Environment,
     files: Files,
     sifted: Iterator[packages.Sifted] | None,
-    findings: list[Finding],
-) -> Iterator[Scene]:
-    """What it finds on the way is added to `findings`.
-
-    A file too damaged to read costs the verdict on its own package, and no other.
-    """
+) -> tuple[list[Scene], list[Finding]]:
+    """A file too damaged to read costs the verdict on its own package, and no other."""
     startup = None
-    findings += (replace(x, package="torch") for x in installation.hidden_torch(environment))
+    scenes = []
+    findings = [replace(x, package="torch") for x in installation.hidden_torch(environment)]
     if has_error(findings):
-        return
+        return [], findings
     try:
         findings += (replace(x, package="torch") for x in installation.recorded_torch(environment))
-        if installed_torch(environment):
+        if torch := installed_torch(environment):
             first, startup = predict_import(environment, TORCH, files, Machine())
-            yield first
+            scenes.append(first)
     except BadFileError as error:
         known = environment.distributions.get("torch")
-        findings[:] = [unreadable(error, installed(known) if known else Package("torch"))]
-        return
-    is_empty = startup is None and "torch" not in environment.distributions
+        return [], [unreadable(error, installed(known) if known else Package("torch"))]
     for target in packages.chosen(names, environment, files, sifted):
         try:
-            yield predict(target, environment, startup=startup)
-            is_empty = False
+            scenes.append(predict(target, environment, startup=startup))
         except BadFileError as error:
             findings.append(unreadable(error, target.package))
-    if is_empty:
+    if not names:
+        scenes.sort(key=lambda scene: (scene.target.name != "torch", scene.target.name))
+    if not scenes and torch is None and "torch" not in environment.distributions:
         message = f"torch is not installed for {environment.python.executable}"
         findings.append(Finding("unchecked", "note", "torch", message))
+    return scenes, findings
 
 
 def unreadable(error: BadFileError, package: Package) -> Finding:
