@@ -3,14 +3,9 @@
 import pytest
 
 from nativefix._core.dll_search import LoadFlags, dll_key, windows_order
+from nativefix._core.elf_search import SearchPaths, expand_tokens, glibc_order, musl_order
 from nativefix._core.glibc_host import GlibcHost
-from nativefix._core.search import (
-    Rule,
-    SearchPaths,
-    expand_tokens,
-    glibc_order,
-    musl_order,
-)
+from nativefix._core.search import Rule
 
 PROGRAM = SearchPaths("python", "/env/bin", rpath=["$ORIGIN/../lib"])
 
@@ -22,8 +17,8 @@ def no_host():
 def test_glibc_puts_inherited_rpaths_before_the_variable_and_a_runpath_after_it():
     plain, modern = SearchPaths("a", "/a"), SearchPaths("b", "/b", ["/ignored"], ["${ORIGIN}"])
     assert list(glibc_order([plain, modern, PROGRAM], "/x;:$ORIGIN", no_host)) == [
-        ("/env/bin/../lib", Rule.RPATH, "python"),
-        *((folder, Rule.LD_LIBRARY_PATH, "") for folder in ("/x", "", "/env/bin")),
+        ("/env/bin/../lib", Rule.RPATH.value, "python"),
+        *((folder, Rule.LD_LIBRARY_PATH.value, "") for folder in ("/x", "", "/env/bin")),
     ]
     assert [each.folder for each in glibc_order([modern, PROGRAM], "/x", no_host)] == ["/x", "/b"]
 
@@ -40,8 +35,8 @@ def test_musl_puts_the_variable_first_and_drops_a_list_with_another_token():
         SearchPaths("b", "/b", None, ["$ORIGIN"]),
     ]
     assert list(musl_order(chain, "/x::")) == [
-        ("/x", Rule.LD_LIBRARY_PATH, ""),
-        ("/b", Rule.RUNPATH, "b"),
+        ("/x", Rule.LD_LIBRARY_PATH.value, ""),
+        ("/b", Rule.RUNPATH.value, "b"),
     ]
 
 

@@ -9,8 +9,6 @@ from nativefix._environment import embedded
 from nativefix._environment.discover import Environment
 from nativefix._environment.interpreter import Interpreter
 from nativefix._model.frozen import frozen
-from nativefix._runtime.analysis import FORMAT, SETTINGS_FILE, stored_analyser
-from nativefix._runtime.closure import library_of
 
 PACKAGE = "_nativefix_hook"
 # A Python that reads .start files (PEP 829) ignores the imports in a .pth file of the same name.
@@ -42,6 +40,9 @@ def read_hook(python: Interpreter) -> InstalledHook | None:
     site = python.platlib
     if not any((site / name).exists() for name in TRIGGERS):
         return None
+    # The hook's code is slow to import, and most environments have no hook.
+    from nativefix._runtime.analysis import FORMAT, SETTINGS_FILE, stored_analyser
+
     try:
         settings = json.loads((site / PACKAGE / SETTINGS_FILE).read_bytes())
         ours = settings["format"] == FORMAT
@@ -69,5 +70,7 @@ def hooks_copy(environment: Environment, name: str) -> Path | None:
 
     Every hook does so for what extension modules link, and for what ctypes opens.
     """
+    from nativefix._runtime.closure import library_of
+
     copies = environment.find_library(name) if library_of(name) else ()
     return copies[0].path if copies else None

@@ -8,10 +8,9 @@ from .._core.catalog import identify
 from .._core.catalog_rows import Library
 from .._core.linkage import Linkage
 from .._core.record import NamedTuple
-from .._core.search import Rule
 from . import system
 
-ALREADY_LOADED, TORCH, ADD_PATHS = Rule.ALREADY_LOADED.value, "torch", "add_paths"
+ALREADY_LOADED, TORCH, ADD_PATHS = "already loaded", "torch", "add_paths"
 _MANAGED = ("torch", "cuda", "rocm")
 
 

@@ -9,9 +9,8 @@ from functools import lru_cache
 from io import FileIO
 from typing import TYPE_CHECKING, Any, Iterable, Iterator, Mapping
 
-from .._core import search
+from .._core.elf_search import SearchedFolder, SearchPaths, glibc_order, musl_order
 from .._core.linkage import Linkage, read_linkage
-from .._core.search import SearchedFolder, SearchPaths
 from .late_imports import StandardImports
 
 if TYPE_CHECKING:
@@ -165,8 +164,8 @@ def _order(
 ) -> Iterator[SearchedFolder]:
     askers = [binary.search_paths for binary in reversed(chain)] or [SearchPaths()]
     if GLIBC:
-        return search.glibc_order([*askers, program], variable, _host)
-    return search.musl_order([*askers, program], variable)
+        return glibc_order([*askers, program], variable, _host)
+    return musl_order([*askers, program], variable)
 
 
 @lru_cache(maxsize=None)

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path
 
+from nativefix._core.elf_search import SearchedFolder, expand_tokens, glibc_order
 from nativefix._core.glibc_host import CACHE_FILE, SHELL, GlibcHost, ask_loader, read_cache
-from nativefix._core.search import Rule, SearchedFolder, expand_tokens, glibc_order
+from nativefix._core.search import Rule
 from nativefix._errors import BadFileError
 from nativefix._model.binary import Import
 from nativefix._model.load import MissingVersion, Module, Reason
@@ -37,11 +38,11 @@ class GlibcProcess(ElfProcess):
             if not (barred and path.startswith(tuple(f"{folder}/" for folder in system))):
                 yield Path(path), Reason(Rule.CACHE)
         if not barred:
-            yield from self._search(name, (SearchedFolder(x, Rule.SYSTEM) for x in system))
+            yield from self._search(name, (SearchedFolder(x, Rule.SYSTEM.value) for x in system))
 
     def _search(self, name: str, order: Iterable[SearchedFolder]) -> Iterator[tuple[Path, Reason]]:
-        for text, rule, inherited_from in order:
-            folder = self.files.folder(text)
+        for text, step, inherited_from in order:
+            folder, rule = self.files.folder(text), Rule(step)
             present = self.files.names(folder)
             for subfolder in self.host.subfolders:
                 if subfolder.partition("/")[0] in present:

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import cast
 from weakref import WeakKeyDictionary
 
-from nativefix._core.search import Rule, SearchPaths
+from nativefix._core.elf_search import SearchPaths
+from nativefix._core.search import Rule
 from nativefix._core.symbols import is_python_library
 from nativefix._errors import BadFileError
 from nativefix._model.binary import Binary, Import

@@ -10,7 +10,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from nativefix._core.search import Rule, musl_folders, musl_order
+from nativefix._core.elf_search import musl_folders, musl_order
+from nativefix._core.search import Rule
 from nativefix._model.binary import Import
 from nativefix._model.load import Module, Reason
 from nativefix._platforms.linux.elf_tables import Definition
@@ -37,7 +38,7 @@ class MuslProcess(ElfProcess):
             yield self._at(name), Reason(Rule.BY_PATH)
         else:
             for folder, rule, owner in musl_order(self._search_paths(caller), self._library_path):
-                yield self.files.folder(folder) / name, Reason(rule, owner)
+                yield self.files.folder(folder) / name, Reason(Rule(rule), owner)
             for folder in musl_folders(self._system_path):
                 yield self.files.folder(folder) / name, Reason(Rule.SYSTEM)
 
