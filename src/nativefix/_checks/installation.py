@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from nativefix._core.locations import LAYOUTS
 from nativefix._environment.discover import Environment
 from nativefix._environment.distributions import Distribution
 from nativefix._model.actions import Advice, Conda, Move, Reinstall
@@ -16,14 +17,8 @@ from nativefix._scene.traits import abi_suffix
 from nativefix._stacks.torch.installation import installed_torch
 from nativefix._support.text import listing
 
-_GPU_FOLDERS = (
-    "nvidia/",
-    "cusparselt/",
-    "cutensor/lib/",
-    "cutensor/bin/",
-    "tensorrt_libs/",
-    "_rocm_sdk",
-)
+# How the paths begin that lie in the folders of pip's GPU packages.
+_GPU_FOLDERS = tuple({f"{x}/".partition("*")[0] for each in LAYOUTS.values() for x in each.pip})
 
 
 def hidden_torch(environment: Environment) -> Iterator[Finding]:

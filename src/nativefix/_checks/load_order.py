@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import takewhile
 
 from nativefix._checks.case import Case
 from nativefix._checks.plug_ins import (
@@ -17,7 +18,7 @@ from nativefix._core.catalog import exporter_of
 from nativefix._model.actions import Advice, InstallHook, Repair
 from nativefix._model.findings import Finding
 from nativefix._model.load import Module
-from nativefix._scene.python_imports import eager_imports
+from nativefix._scene.python_imports import EagerImport, eager_imports
 from nativefix._scene.required import RequiredLibraries
 from nativefix._scene.traits import abi_suffix, calls_gpu_library, is_extension
 from nativefix._support.text import listing
@@ -25,10 +26,13 @@ from nativefix._support.text import listing
 
 def siblings(case: Case) -> Iterator[Finding]:
     hosts = cache(lambda: list(possible_hosts(case.scene)))  # That reads every binary.
+    eager = cache(lambda: list(eager_imports(case.target, case.target.members)))
     if case.scene.needs_preload and RequiredLibraries(case.target, case.environment).hosts:
         return  # In which order they are opened is for another package to say.
     for name, first in case.scene.needs_preload.items():
         if name not in case.loads or case.target.manifest or case.target.loads_libraries:
+            continue
+        if is_extension(case.loads[name].root) and _comes_after(case, name, first, eager()):
             continue
         # A plug-in need not find what its host has loaded.
         own_hosts = hosts() if is_plain_library(case.loads[name].root) else ()
@@ -43,6 +47,15 @@ def siblings(case: Case) -> Iterator[Finding]:
                 f"{name} needs {listing(first)}, but the loader does not look there",
                 actions=(Advice("Have it repaired:"), Repair(case.package)),
             )
+
+
+def _comes_after(case: Case, name: str, first: Sequence[str], eager: Sequence[EagerImport]) -> bool:
+    """Whether its package's import is certain to bring in `first` before it, by other modules."""
+    scene, top = case.scene, name.partition("/")[0]
+    earlier = takewhile(lambda x: x != name, (x.member for x in eager if x.package == top))
+    loads = (scene.loads[x] for x in earlier if x not in scene.needs_preload)
+    loaded = {module.binary for load in loads for module in load.mapped}
+    return all(case.target.members[x].binary in loaded for x in first)
 
 
 def _is_idle(case: Case, library: Module) -> bool:

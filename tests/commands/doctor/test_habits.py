@@ -238,6 +238,16 @@ def test_a_library_that_nothing_links_or_names(site):  # Holoscan
 
 
 @pytest.mark.parametrize(
+    ("order", "works"), [("core, ext", True), ("ext, core", False), ("ext", False)]
+)
+def test_a_module_that_counts_on_what_an_earlier_one_has_loaded(site, order, works):  # Holoscan
+    shared = library(site.folder / "demo/lib/libshared.so")
+    extension(site.folder / "demo", "core", links=[shared], rpath="$ORIGIN/lib")
+    site.package(links=[shared], init=f"from . import {order}")
+    assert site.verdict("demo") == ([] if works else ["library-not-on-path"])
+
+
+@pytest.mark.parametrize(
     "statement", ["from . import (  # optional (needs MPI)\n  ext,\n)", "from . import \\\r\n ext"]
 )
 def test_a_guarded_import_over_several_lines(site, tmp_path, statement):
