@@ -13,7 +13,7 @@ ROWS = [
 ]
 
 
-@pytest.mark.parametrize("end", ["\n", "\r\n", "\r\r\n"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r\r\n", "\r"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_line_ends_and_a_byte_order_mark_change_nothing(tmp_path, end, encoding):
     (tmp_path / "RECORD").write_bytes((end.join(ROWS) + end).encode(encoding))
@@ -24,6 +24,11 @@ def test_line_ends_and_a_byte_order_mark_change_nothing(tmp_path, end, encoding)
     assert record.entries() == binaries | code
     assert record.top_level == {"a", "b", "c"}
     assert "a/_c.so" in record
+
+
+def test_a_row_with_a_stray_carriage_return_spoils_no_other(tmp_path):
+    (tmp_path / "RECORD").write_bytes(b'a.so,,1\nb.py,,\r"c,d.so",,\r')
+    assert list(Record(tmp_path / "RECORD").binaries) == ["a.so"]
 
 
 def test_a_missing_record_is_empty(tmp_path):

@@ -77,9 +77,9 @@ import importlib.machinery, sys, torch
     assert result.stdout.split() == ["True", "0"], result.stderr
 
 
-@pytest.mark.parametrize("package", ["cuda_runtime", "cufft"])
+@pytest.mark.parametrize("package", ["cuda_runtime", "cufft", "cusolver", "cuda_nvrtc"])
 def test_torch_gets_a_library_that_lies_in_another_site(tmp_path, package):
-    """Its first load needs the runtime. The lack of cuFFT shows only when `torch._C` fails."""
+    """Its first load needs the runtime, `torch._C` cuFFT, and only later calls the others."""
     python, other = compose(tmp_path / "env", "cu12"), tmp_path / "other" / "nvidia"
     other.mkdir(parents=True)
     (site_of(python) / "nvidia" / package).rename(other / package)

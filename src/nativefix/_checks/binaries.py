@@ -52,7 +52,7 @@ def misnamed(case: Case) -> Iterator[Finding]:
         for name, module in case.members.items()
         if abi_suffix(name) and not is_extension(module)
     }
-    for _, name, _ in eager_imports(case.target, [name for name in hooks if hooks[name]]):
+    for _, name, *_ in eager_imports(case.target, [name for name in hooks if hooks[name]]):
         stem = case.members[name].path.name.partition(".")[0]
         yield Finding(
             "bad-binary",

@@ -52,7 +52,8 @@ def siblings(case: Case) -> Iterator[Finding]:
 def _comes_after(case: Case, name: str, first: Sequence[str], eager: Sequence[EagerImport]) -> bool:
     """Whether its package's import is certain to bring in `first` before it, by other modules."""
     scene, top = case.scene, name.partition("/")[0]
-    earlier = takewhile(lambda x: x != name, (x.member for x in eager if x.package == top))
+    certain = (x.member for x in eager if x.package == top and x.is_in_turn)
+    earlier = takewhile(lambda member: member != name, certain)
     loads = (scene.loads[x] for x in earlier if x not in scene.needs_preload)
     loaded = {module.binary for load in loads for module in load.mapped}
     return all(case.target.members[x].binary in loaded for x in first)

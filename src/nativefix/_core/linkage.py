@@ -257,12 +257,15 @@ def needs_only(path: str, known: Container[str]) -> bool:
         try:
             head = _read_at(file, _HEAD, 0)
             dynamic = _dynamic_section(file, head) if head[:5] == _ELF_64 else None
-            if dynamic is None or (size := dynamic[1][_DT_STRSZ]) > _MAX_NAME:
+            if dynamic is None:
                 return False
-            names = _read(file, dynamic[2], size)
+            needed, last, start = dynamic
+            if last[_DT_STRSZ] > _MAX_NAME:
+                return False
+            names = _read(file, start, last[_DT_STRSZ])
         finally:
             os.close(file)
-        for at in dynamic[0]:
+        for at in needed:
             if names[at : names.index(0, at)].decode() not in known:
                 return False
     except _UNREADABLE:

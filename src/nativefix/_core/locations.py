@@ -49,6 +49,7 @@ LAYOUTS = {
             "nvidia/*/bin",
             "nvidia/*/bin/x86_64",
             "nvidia/*/bin/x64",
+            "cusparselt/bin",
             "cutensor/bin",
             "tensorrt_libs",
             "_rocm_sdk_*/bin",

@@ -54,6 +54,8 @@ class Record:
             self.text = file.read_bytes().decode("utf-8", "replace").removeprefix("\ufeff")
         except OSError:
             self.text = ""
+        if "\n" not in self.text:
+            self.text = self.text.replace("\r", "\n")
         self._lines = f"\n{self.text}\n"
 
     def __contains__(self, name: str) -> bool:
@@ -79,7 +81,7 @@ class Record:
 def _parse(lines: Iterable[str]) -> dict[str, RecordedFile]:
     entries = {}
     for line in (each.rstrip("\r") for each in lines):
-        if 0 < len(line) < _MAX_ROW and "\0" not in line:
+        if 0 < len(line) < _MAX_ROW and "\0" not in line and "\r" not in line:
             # Line by line, so that a stray quote spoils no other.
             name, *rest = next(csv.reader([line])) if '"' in line else line.split(",")
             digest, size = ["", "", *rest][-2:]

@@ -11,6 +11,7 @@ from .._core.record import NamedTuple
 from . import system
 
 ALREADY_LOADED, TORCH, ADD_PATHS = "already loaded", "torch", "add_paths"
+"""Sources of a file, as `preload` and the log tell them."""
 _MANAGED = ("torch", "cuda", "rocm")
 
 
@@ -57,7 +58,7 @@ class LoadClosure(NamedTuple):
         return [choice for choice in self.choices.values() if choice.needs_preload]
 
     def is_open_to_doubt(self) -> bool:
-        """Whether symbols might speak for other files. Nothing is known of an unlinked one's."""
+        """Whether symbols might speak for other files. None are expected of an unlinked library."""
         binaries = [choice.binary for choice in self.choices.values()]
         linked = {system.name_key(name) for x in binaries for name in x.needed + x.delayed}
         return any(

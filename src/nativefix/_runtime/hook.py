@@ -154,7 +154,7 @@ def _create_module(original: "Callable[..., object]", loader: object, spec: "Mod
     if spec.name == "torch._C" and _is_torch_in_order():
         try:
             return original(loader, spec)
-        except ImportError as error:
+        except ImportError as error:  # If it did not load, it gets our help and a second try.
             if error.path != spec.origin:
                 raise
     known = _prepare(spec.origin, True)

@@ -7,6 +7,7 @@ import sys
 from _frozen_importlib_external import EXTENSION_SUFFIXES
 
 from .._core.catalog import exporter_of, identify, is_companion
+from .._core.catalog_rows import LIBRARIES
 from .._core.linkage import Linkage, linkage_of_file
 from . import state, system
 from .chooser import LibraryChooser
@@ -68,22 +69,30 @@ def prepare(target: str) -> LibraryChooser | None:
 def is_torch_in_order() -> bool:
     """Whether `torch._C` may be tried as it is. Following its 30 libraries is our largest cost.
 
-    torch was built to find them, unless a variable comes between or they lie elsewhere. It has
-    just opened the first few through us, which has shown where they lie. Should the load fail
-    after all, nothing is lost. NVRTC's builtins alone would be missed only later.
+    torch was built to find them, and if the load fails after all, nothing is lost. So this only
+    rules out what would go wrong in silence, or later.
     """
     if not system.SEARCH_IS_FIXED or system.loader_variables()[system.SEARCH_VARIABLE]:
         return False
     chooser = LibraryChooser()
-    if not (state.folders_in_use and chooser.torch.folders):
+    if state.added_folders() or not (state.folders_in_use and chooser.torch.folders):
         return False
     site = os.path.dirname(os.path.dirname(chooser.torch.folders[0]))
     spellings = (site + os.sep, system.real_path(site) + os.sep)
     if not all(folder.startswith(spellings) for folder in state.folders_in_use):
         return False
-    user = chooser.torch.find("libcaffe2_nvrtc.so")
+    paths = (chooser.torch.find(f"lib{key}.so") for key in LIBRARIES["torch_cuda"].companions)
+    companions = filter(None, map(chooser.read, filter(None, paths)))
     with state.AtWork():
-        return not (user and chooser.closure([user]).to_preload())
+        return all(_will_load_later(each, chooser) for each in companions)
+
+
+def _will_load_later(companion: Linkage, chooser: LibraryChooser) -> bool:
+    """One that links torch itself is not followed further, as that would take in all the rest."""
+    libraries = {name: library_of(name) for name in companion.needed}
+    if any(each and each.kind == "torch" for each in libraries.values()):
+        return all(chooser.torch.find(name) for name, each in libraries.items() if each)
+    return not chooser.closure([companion.path]).to_preload()
 
 
 def _needs_nothing(target: str) -> bool:

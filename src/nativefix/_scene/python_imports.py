@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
+from nativefix._scene.load_statements import IMPORTERS, called
 from nativefix._scene.target import Target
 
 _NEVER_IMPORT_TORCH = sys.stdlib_module_names | {"numpy", "packaging", "typing_extensions"}
@@ -20,6 +21,8 @@ class EagerImport(NamedTuple):
     member: str
     unprepared: bool
     """Nothing that ran before it can have imported torch or loaded a library."""
+    is_in_turn: bool
+    """Nothing that ran before it can have imported another of the package's modules unseen."""
 
 
 def eager_imports(target: Target, members: Collection[str]) -> Iterator[EagerImport]:
@@ -32,12 +35,12 @@ def eager_imports(target: Target, members: Collection[str]) -> Iterator[EagerImp
     for name in sources:
         package, _, rest = name.partition("/")
         if rest == "__init__.py" and (follow_all or package in tops):
-            prepared = False
-            for member in _Walk(sources, extensions).module(package):
+            prepared, walk = False, _Walk(sources, extensions)
+            for member in walk.module(package):
                 if member is None:
                     prepared = True
                 elif member in members:
-                    yield EagerImport(package, member, not prepared)
+                    yield EagerImport(package, member, not prepared, walk.has_seen_all)
 
 
 def imports_package(target: Target, package: str) -> bool:
@@ -83,6 +86,8 @@ class _Walk:
         self._sources = sources
         self._extensions = extensions
         self._seen: set[str] = set()
+        self.has_seen_all = True
+        """So far, no code has run that may import the package's own modules in other ways."""
 
     def module(self, path: str, depth: int = 0) -> Iterator[str | None]:
         if path in self._seen or depth > 50:
@@ -103,17 +108,35 @@ class _Walk:
     def _source(self, name: str, depth: int) -> Iterator[str | None]:
         statements = parse_source(self._sources[name]())
         if statements is None:
+            self.has_seen_all = False
             yield None
             return
+        importers = set(IMPORTERS)
         for statement in statements:
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 for path in imported_paths(statement, name.split("/")[:-1]):
                     yield from self.module(path, depth + 1)
-            elif not isinstance(statement, ast.FunctionDef) and any(
+            elif isinstance(statement, ast.FunctionDef):
+                if self.has_seen_all and _may_import(statement, name, importers):
+                    importers.add(statement.name)
+            elif any(
                 isinstance(node, ast.Call | ast.Import | ast.ImportFrom)
                 for node in ast.walk(statement)
             ):
+                self.has_seen_all &= not _may_import(statement, name, importers)
                 yield None
+
+
+def _may_import(code: ast.stmt, source: str, importers: Collection[str]) -> bool:
+    """Whether it imports from the package of its `source` file, or calls one of `importers`."""
+    *package, _ = source.split("/")
+    for node in ast.walk(code):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            if any(path.split("/")[:1] == package[:1] for path in imported_paths(node, package)):
+                return True
+        elif isinstance(node, ast.Call) and called(node) in importers:
+            return True
+    return False
 
 
 def parse_quietly(source: bytes) -> ast.Module:

@@ -24,8 +24,8 @@ Turns = Iterator[int]
 def in_a_fork(work: Callable[[Turns], Iterator[_T]]) -> Iterator[Iterator[_T]]:
     """Start `work`, which must only read, and give its results. One may come twice.
 
-    Sooner than wait for a result, the caller takes turns at the work too. Where there is no fork
-    to be had, or the fork fails, it does all of it, and so gets what the work raises. Only a
+    Sooner than wait for a result, the caller joins in until no turn is left. Where there is no
+    fork to be had, or the fork fails, it does all the work, and so gets what that raises. Only a
     program that knows its own threads may call this.
     """
     turns = _shared_turns(mmap.mmap(-1, 8))

@@ -238,13 +238,23 @@ def test_a_library_that_nothing_links_or_names(site):  # Holoscan
 
 
 @pytest.mark.parametrize(
-    ("order", "works"), [("core, ext", True), ("ext, core", False), ("ext", False)]
+    "first",
+    [
+        "",
+        "import sys\nif sys.argv:\n import os",
+        "def later():\n from . import ext",
+        "from . import ext",
+        "if __name__:\n from . import ext",
+        "import importlib\nimportlib.import_module('.ext', __name__)",
+        "def now():\n import demo.ext\nnow()",
+    ],
 )
-def test_a_module_that_counts_on_what_an_earlier_one_has_loaded(site, order, works):  # Holoscan
+def test_a_module_that_counts_on_what_an_earlier_one_has_loaded(site, first):  # Holoscan
     shared = library(site.folder / "demo/lib/libshared.so")
     extension(site.folder / "demo", "core", links=[shared], rpath="$ORIGIN/lib")
-    site.package(links=[shared], init=f"from . import {order}")
-    assert site.verdict("demo") == ([] if works else ["library-not-on-path"])
+    site.package(links=[shared], init=f"{first}\nfrom . import core, ext")
+    is_too_early = "ext" in first and "later" not in first
+    assert site.verdict("demo") == ["library-not-on-path"] * is_too_early
 
 
 @pytest.mark.parametrize(

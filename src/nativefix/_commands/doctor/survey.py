@@ -91,8 +91,9 @@ def _predict(
             scenes.append(predict(target, environment, startup=startup))
         except BadFileError as error:
             findings.append(unreadable(error, target.package))
-    if not names:
+    if not names:  # They came in the order in which two processes happened to find them.
         scenes.sort(key=lambda scene: (scene.target.name != "torch", scene.target.name))
+        findings.sort(key=lambda finding: (finding.package != "torch", finding.package))
     if not scenes and torch is None and "torch" not in environment.distributions:
         message = f"torch is not installed for {environment.python.executable}"
         findings.append(Finding("unchecked", "note", "torch", message))
