@@ -130,5 +130,8 @@ def _blank_length(size: int) -> int:
 def _blank_at(source: Source, start: int, length: int, run: int) -> int | None:
     """Lost blocks read as zeros, and as ones from flash memory."""
     data = source.read(start, length, "code")
-    places = [at for byte in (b"\0", b"\xff") if (at := data.find(byte * run)) >= 0]
+    # A blank takes in three of these bytes in a row, and they are far quicker to search.
+    spaced = data[:: run // 4]
+    fills = (byte for byte in (b"\0", b"\xff") if byte * 3 in spaced)
+    places = [at for byte in fills if (at := data.find(byte * run)) >= 0]
     return start + min(places) if places else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from nativefix._checks.case import Case
 from nativefix._core.catalog import kind_of
@@ -14,7 +14,7 @@ from nativefix._model.findings import Finding
 from nativefix._model.load import MissingSymbol
 from nativefix._scene.guarded_loads import is_guarded
 from nativefix._scene.startup import accepts_wheel
-from nativefix._scene.traits import abi_suffix, is_extension
+from nativefix._scene.traits import abi_suffix, is_extension, is_for_another_python, is_foreign
 from nativefix._support.grouping import grouped
 from nativefix._support.text import count, dotted, listing
 
@@ -33,21 +33,6 @@ def python_abi(case: Case) -> Iterator[Finding]:
     foreign = [name for name in case.members if is_foreign(name, case.environment.python)]
     findings = [*_by_suffix(case, foreign), *_by_needs(case, foreign)]
     yield from findings or _by_tags(case)
-
-
-def is_foreign(name: str, python: Interpreter) -> bool:
-    """A free-threaded Python does try modules of the stable ABI, whose objects differ from its."""
-    suffix = abi_suffix(name)
-    unstable = python.free_threaded and suffix == ".abi3.so"
-    return unstable or (suffix is not None and suffix not in python.extension_suffixes)
-
-
-def is_for_another_python(tags: Iterable[str], python: Interpreter) -> bool:
-    """By the tags of the wheel that a package came from. No installer would have put it here."""
-    own = f"cp3{python.version[1]}" + "t" * python.free_threaded
-    abis = [abi for tag in tags for abi in tag.split("-")[1].split(".")]
-    bound = [x for x in abis if re.fullmatch(r"cp3\d+t?", x) or (x == "abi3" and own[-1] == "t")]
-    return bool(abis) and bound == abis and own not in abis
 
 
 def _by_suffix(case: Case, foreign: list[str]) -> Iterator[Finding]:

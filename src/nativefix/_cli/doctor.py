@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     # Symbol tables are many small objects with no cycles, which the collector would keep visiting.
     gc.disable()
     try:
-        report = examine(args.packages, **chosen, list_binaries=args.json, may_fork=True)
+        report = examine(args.packages, **chosen, in_detail=args.json, may_fork=True)
     finally:
         gc.freeze()
         gc.enable()

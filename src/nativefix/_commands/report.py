@@ -9,6 +9,8 @@ from nativefix._model.findings import Finding
 
 @dataclass(frozen=True)
 class LibraryReport:
+    """One search for a library."""
+
     name: str
     path: str | None
     """None where the loader would find nothing here. For a member of a wheel, its name there."""
@@ -21,6 +23,8 @@ class LibraryReport:
 
 @dataclass(frozen=True)
 class GpuReport:
+    """The GPU code in a binary."""
+
     sass: tuple[str, ...]
     ptx: tuple[str, ...]
     amdgpu: tuple[str, ...]
@@ -31,6 +35,8 @@ class GpuReport:
 
 @dataclass(frozen=True)
 class BinaryReport:
+    """A binary, and how it would load."""
+
     path: str
     format: str
     machine: str
@@ -43,6 +49,8 @@ class BinaryReport:
 
 @dataclass(frozen=True)
 class TorchReport:
+    """Which torch the binaries are for."""
+
     releases: tuple[str, ...]
     """The minor releases that export every torch symbol that is imported."""
     doubt: str
@@ -51,6 +59,8 @@ class TorchReport:
 
 @dataclass(frozen=True)
 class Report:
+    """What was found, causes first, and the facts behind it."""
+
     findings: tuple[Finding, ...]
     torch: TorchReport
     binaries: tuple[BinaryReport, ...] = field(repr=False)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from nativefix._core.catalog import Identity, identify
 from nativefix._core.catalog_rows import GPU_SYMBOL_PATTERN
+from nativefix._environment.interpreter import Interpreter
 from nativefix._model.binary import Binary
 from nativefix._model.load import Module
 from nativefix._stacks.registry import TORCH
@@ -61,3 +62,18 @@ def cuda_major(binary: Binary) -> int | None:
     if len(common) == 1:
         return common.pop()
     return binary.gpu.toolkit[0] if binary.gpu.toolkit else None
+
+
+def is_foreign(name: str, python: Interpreter) -> bool:
+    """A free-threaded Python does try modules of the stable ABI, whose objects differ from its."""
+    suffix = abi_suffix(name)
+    unstable = python.free_threaded and suffix == ".abi3.so"
+    return unstable or (suffix is not None and suffix not in python.extension_suffixes)
+
+
+def is_for_another_python(tags: Iterable[str], python: Interpreter) -> bool:
+    """By the tags of the wheel that a package came from. No installer would have put it here."""
+    own = f"cp3{python.version[1]}" + "t" * python.free_threaded
+    abis = [abi for tag in tags for abi in tag.split("-")[1].split(".")]
+    bound = [x for x in abis if re.fullmatch(r"cp3\d+t?", x) or (x == "abi3" and own[-1] == "t")]
+    return bool(abis) and bound == abis and own not in abis

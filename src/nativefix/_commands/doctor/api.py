@@ -36,7 +36,7 @@ def doctor(
         gpu_probes=gpu_probes,
         real_imports=real_imports,
         strict=strict,
-        list_binaries=True,
+        in_detail=True,
     )
 
 
@@ -49,18 +49,16 @@ def examine(
     gpu_probes: bool,
     real_imports: bool = False,
     strict: bool,
-    list_binaries: bool,
+    in_detail: bool,
     may_fork: bool = False,
 ) -> DoctorReport:
-    """Listing the binaries means reading all their GPU code, which no verdict may need.
+    """`in_detail` adds the binaries and torch's releases, which are slow and change no verdict.
 
-    Importing takes a quarter of the time, so it is done while the interpreter and the driver
-    are asked. Waking the driver can take as long as all the rest.
+    Importing takes a quarter of the time, so it is done while the interpreter, the driver and the
+    fork are at work. Waking the driver can take as long as all the rest.
     """
     with discovering(python) as discovered, detecting(gpus, driver) as detected:
-        from nativefix._commands.doctor.conclusion import conclude
         from nativefix._commands.doctor.packages import sifting
-        from nativefix._commands.doctor.survey import survey
         from nativefix._platforms.files import Files
         from nativefix._support.forked import in_a_fork
 
@@ -68,6 +66,9 @@ def examine(
         files.readable(environment.python.executable)  # Or a fork too would import its platform.
         forks = may_fork and not names
         with in_a_fork(sifting(environment, files)) if forks else nullcontext() as sifted:
+            from nativefix._commands.doctor.conclusion import conclude
+            from nativefix._commands.doctor.survey import survey
+
             surveyed = survey(environment, detected, names, files, sifted)
     flags = [word for gpu in gpus for word in ("--gpu", gpu)]
     flags += ["--driver", driver] if driver else []
@@ -77,5 +78,5 @@ def examine(
         gpu_probes=gpu_probes,
         real_imports=real_imports,
         strict=strict,
-        list_binaries=list_binaries,
+        in_detail=in_detail,
     )

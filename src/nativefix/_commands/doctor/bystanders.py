@@ -8,14 +8,13 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 
-from nativefix._checks.python_abi import is_for_another_python, is_foreign
 from nativefix._environment.discover import Environment
 from nativefix._environment.distributions import Distribution
 from nativefix._errors import BadFileError
 from nativefix._model.load import Module
 from nativefix._platforms.files import Files
 from nativefix._platforms.registry import platform_of
-from nativefix._scene.traits import abi_suffix
+from nativefix._scene.traits import abi_suffix, is_for_another_python, is_foreign
 from nativefix._stacks import numpy
 
 _MOST_MODULES = 6

@@ -31,13 +31,13 @@ def conclude(
     gpu_probes: bool,
     real_imports: bool,
     strict: bool,
-    list_binaries: bool,
+    in_detail: bool,
 ) -> DoctorReport:
     """`flags` are those that described the machine, which a command that we print must repeat."""
     environment, scenes, machine = surveyed.environment, surveyed.scenes, surveyed.machine
     findings = list(surveyed.findings)
     binaries: list[BinaryReport] = []
-    for each in scenes if list_binaries else ():
+    for each in scenes if in_detail else ():
         from nativefix._commands.binary_reports import binary_reports
 
         try:
@@ -63,9 +63,10 @@ def conclude(
             replace(x, severity="error") if x.severity == "warning" else x for x in findings
         ]
     torch = scenes[0].torch if scenes else None
+    releases = _common_releases(scenes) if in_detail else ()
     return DoctorReport(
         with_remedies(root_cause_first(findings), environment),
-        TorchReport(_common_releases(scenes), "", torch.version if torch else None),
+        TorchReport(releases, "", torch.version if torch else None),
         tuple(binaries),
         EnvironmentReport(
             environment.python.executable,

@@ -13,6 +13,8 @@ Status = Literal["works", "cpu-only", "broken", "unchecked"]
 
 @dataclass(frozen=True)
 class EnvironmentReport:
+    """The environment and the machine that were judged."""
+
     python: Path
     python_version: str
     installer: str
@@ -27,6 +29,8 @@ class EnvironmentReport:
 
 @dataclass(frozen=True)
 class ProbeReport:
+    """One trial of a library on the GPU."""
+
     name: str
     library: str
     outcome: str
@@ -34,6 +38,8 @@ class ProbeReport:
 
 @dataclass(frozen=True)
 class PackageReport:
+    """The verdict on one package."""
+
     name: str
     version: str | None
     status: Status
@@ -41,6 +47,8 @@ class PackageReport:
 
 @dataclass(frozen=True)
 class DoctorReport(Report):
+    """A report on a whole environment."""
+
     environment: EnvironmentReport
     probes: tuple[ProbeReport, ...] = ()
     packages: tuple[PackageReport, ...] = ()
