@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 from nativefix._checks import installation
 from nativefix._checks.registry import check
@@ -48,22 +49,37 @@ def survey(
     files: Files | None = None,
     sifted: Iterator[packages.Sifted] | None = None,
 ) -> Survey:
-    """`machine` may be a function that waits for it, since predicting loads does not need it.
+    """`machine` may be a function that waits for it, since predicting torch does not need it.
 
-    `sifted` is what `packages.sifting` finds, if that is under way already.
+    `sifted` is what `packages.sifting` finds, if that is under way already. Each package is
+    checked before the next is asked for, which gives that search the most time.
     """
     files = files or Files()
-    scenes, findings = _predict(names, environment, files, sifted)
-    machine = machine() if callable(machine) else machine
-    scenes = [replace(each, machine=machine) for each in scenes]
-    for scene in scenes:
-        try:
-            findings += (replace(each, package=scene.target.name) for each in check(scene))
-        except BadFileError as error:
-            findings.append(unreadable(error, scene.target.package))
-    result = Survey(environment, machine, tuple(names), files, tuple(scenes), tuple(findings))
+    detected = cache(machine if callable(machine) else lambda: machine)
+    scenes, findings = [], []
+    for each in _predict(names, environment, files, sifted):
+        if isinstance(each, Scene):
+            scenes.append(replace(each, machine=detected()))
+            findings += _check(scenes[-1])
+        else:
+            findings.append(each)
+    if not names:  # They came in the order in which two processes happened to find them.
+        scenes.sort(key=lambda scene: _torch_first(scene.target.name))
+        findings.sort(key=lambda finding: _torch_first(finding.package))
+    result = Survey(environment, detected(), tuple(names), files, tuple(scenes), tuple(findings))
     more = [finding for each in ENVIRONMENT_CHECKS for finding in each(result)]
     return replace(result, findings=root_cause_first([*more, *findings]))
+
+
+def _torch_first(name: str) -> tuple[bool, str]:
+    return name != "torch", name
+
+
+def _check(scene: Scene) -> list[Finding]:
+    try:
+        return [replace(each, package=scene.target.name) for each in check(scene)]
+    except BadFileError as error:
+        return [unreadable(error, scene.target.package)]
 
 
 def _predict(
@@ -71,33 +87,34 @@ def _predict(
     environment: Environment,
     files: Files,
     sifted: Iterator[packages.Sifted] | None,
-) -> tuple[list[Scene], list[Finding]]:
+) -> Iterator[Scene | Finding]:
     """A file too damaged to read costs the verdict on its own package, and no other."""
-    startup = None
-    scenes = []
     findings = [replace(x, package="torch") for x in installation.hidden_torch(environment)]
     if has_error(findings):
-        return [], findings
+        yield from findings
+        return
+    first = startup = None
     try:
         findings += (replace(x, package="torch") for x in installation.recorded_torch(environment))
-        if torch := installed_torch(environment):
+        if installed_torch(environment):
             first, startup = predict_import(environment, TORCH, files, Machine())
-            scenes.append(first)
     except BadFileError as error:
         known = environment.distributions.get("torch")
-        return [], [unreadable(error, installed(known) if known else Package("torch"))]
+        yield unreadable(error, installed(known) if known else Package("torch"))
+        return
+    yield from findings
+    if first:
+        yield first
+    is_empty = first is None and "torch" not in environment.distributions
     for target in packages.chosen(names, environment, files, sifted):
         try:
-            scenes.append(predict(target, environment, startup=startup))
+            yield predict(target, environment, startup=startup)
+            is_empty = False
         except BadFileError as error:
-            findings.append(unreadable(error, target.package))
-    if not names:  # They came in the order in which two processes happened to find them.
-        scenes.sort(key=lambda scene: (scene.target.name != "torch", scene.target.name))
-        findings.sort(key=lambda finding: (finding.package != "torch", finding.package))
-    if not scenes and torch is None and "torch" not in environment.distributions:
+            yield unreadable(error, target.package)
+    if is_empty:
         message = f"torch is not installed for {environment.python.executable}"
-        findings.append(Finding("unchecked", "note", "torch", message))
-    return scenes, findings
+        yield Finding("unchecked", "note", "torch", message)
 
 
 def unreadable(error: BadFileError, package: Package) -> Finding:
