@@ -13,19 +13,19 @@ from nativefix import vendor_hook
 pytestmark = pytest.mark.slow
 
 PRINT = "import ext; print(ext.value())"
-# Starts a thread that imports `ext`, and goes on when the hook is about to run `search.py`.
+# Starts a thread that imports `ext`, and goes on when the hook is about to run `elf_search.py`.
 # That thread then waits for `resume`, but not long, as the hook may hold up this one.
 IN_THE_MIDDLE = """
         import sys, threading
         reached, resume = threading.Event(), threading.Event()
         def pause(event, args):
-            if event == "exec" and args[0].co_filename.endswith("_core/search.py"):
+            if event == "exec" and args[0].co_filename.endswith("_core/elf_search.py"):
                 reached.set()
                 resume.wait(0.2)
         sys.addaudithook(pause)
         thread = threading.Thread(target=__import__, args=["ext"])
         thread.start()
-        reached.wait()
+        assert reached.wait(60)
 """
 
 
