@@ -57,6 +57,46 @@ def test_a_child_that_is_forked_while_the_hook_imports_itself(python, modules):
     assert python(code, modules.site, check=True).stdout == "12\n"
 
 
+@pytest.mark.parametrize("function", ["torch_installation", "other_installations", "search_paths"])
+def test_a_child_that_is_forked_while_another_thread_searches(python, modules, function):
+    code = f"""
+        import os, signal, threading
+        reached = threading.Event()
+        def pause(frame, event, _):
+            if frame.f_code.co_name == {function!r} and not reached.is_set():
+                reached.set()
+                threading.Event().wait()
+        threading.setprofile(pause)
+        threading.Thread(target=__import__, args=["ext"], daemon=True).start()
+        assert reached.wait(60)
+        if not os.fork():
+            signal.alarm(20)
+            import later
+            os._exit(later.value())
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert python(code, modules.site, check=True).stdout == "12\n"
+
+
+def test_no_other_thread_runs_and_forks_while_the_hook_asks_the_loader(python):
+    """Python changes threads only where a call lets go of the GIL, or after the interval."""
+    code = """
+        import sys, threading, time
+        from nativefix._runtime.linux import _ask_loader
+        turns = []
+        def take_turns():
+            while True:
+                turns.append(time.sleep(0.0001))
+        sys.setswitchinterval(60)
+        threading.Thread(target=take_turns, daemon=True).start()
+        before = len(turns)
+        for _ in range(2000):
+            _ask_loader("libabsent.so.1"), _ask_loader("libc.so.6")
+        print(len(turns) - before)
+    """
+    assert python(code, check=True).stdout == "0\n"
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_workers_get_the_cure_and_hand_back_the_cause(modules, tmp_path, method):
     code = f"""

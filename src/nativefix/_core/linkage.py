@@ -6,9 +6,9 @@ import mmap
 import os
 import struct
 from abc import ABC, abstractmethod
-from functools import cached_property
 from typing import Any, Container, Iterator
 
+from .cached import cached_property
 from .elf_search import SearchPaths
 
 _PT_LOAD, _PT_DYNAMIC, _SHT_DYNSYM = 1, 2, 11

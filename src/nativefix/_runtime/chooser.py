@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import TYPE_CHECKING, Callable, Iterable, Iterator
 
+from .._core.cached import cached_property
 from .._core.catalog import is_companion
 from .._core.linkage import Linkage, read_linkage
 from . import state, system

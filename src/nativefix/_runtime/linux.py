@@ -29,7 +29,9 @@ class _Text(_ctypes._SimpleCData):  # type: ignore[type-arg]
 
 
 class _Function(_ctypes.CFuncPtr):
-    _flags_, _restype_ = _ctypes.FUNCFLAG_CDECL, _Address
+    # It keeps the GIL, as Python's own dlopen does. A child that another thread forked in the
+    # middle of one would crash in its first.
+    _flags_, _restype_ = _ctypes.FUNCFLAG_CDECL | _ctypes.FUNCFLAG_PYTHONAPI, _Address
 
 
 def _function(name: str, library: str | None = None) -> Any:
