@@ -94,3 +94,15 @@ def test_there_is_no_fork_beside_a_thread():
             print(*results)
     """
     assert printed(code) == ["0", "1"]
+
+
+def test_the_caller_takes_no_turn_while_results_wait_for_it():
+    code = """
+        caller = os.getpid()
+        def work(turns):
+            yield from [os.getpid() == caller] * 3
+        with forked.in_a_fork(work) as results:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
+            print(*results)
+    """
+    assert printed(code) == ["False"] * 3

@@ -26,6 +26,7 @@ _ENDS: dict[type[Linkage], tuple[bytes, ...]] = {
 # The linker may store a name as the end of a longer string, so a space may stand before it.
 _NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.+-%{}/\\"
 _LONGEST_NAME = 200
+_WINDOW = 4096
 _BLANK = r"%l?[disuS]|\{\d?\}"
 
 
@@ -82,7 +83,7 @@ def _file_names(
 ) -> Iterator[str]:
     """Each may have folders before it, written with "/", and the blanks of a format within it."""
     for pattern in endings:
-        for match in re.compile(pattern).finditer(data, start, end):
+        for match in _matches(pattern, data, start, end):
             width = 2 if match[0][1] == 0 else 1
             length = min(_LONGEST_NAME, (match.start() - start) // width)
             raw = data[match.start() - width * length : match.end() - width]
@@ -91,6 +92,16 @@ def _file_names(
             yield text
             if width == 2:  # The end of a narrow string before it looks like one more character.
                 yield text[1:]
+
+
+def _matches(pattern: bytes, data: bytes | mmap, start: int, end: int) -> Iterator[re.Match[bytes]]:
+    """`find` passes over the tables of a large library faster than a pattern does."""
+    first, search = pattern.lstrip(b"\\")[:1], re.compile(pattern).finditer
+    while (start := data.find(first, start, end)) >= 0:
+        stop = start + _WINDOW
+        found = search(data, start, min(stop + _LONGEST_NAME, end))
+        yield from (match for match in found if match.start() < stop)
+        start = stop
 
 
 def library_named(text: str) -> tuple[Library, str, str | None] | None:

@@ -45,7 +45,8 @@ class Files:
 
     def adopt(self, readings: Readings) -> None:
         """Take what another process has read. A file that is known here keeps its `Binary`."""
-        self.readings.binaries.update(readings.binaries | self.readings.binaries)
+        for key, binary in readings.binaries.items():
+            self.readings.binaries.setdefault(key, binary)
         self.readings.library_names.update(readings.library_names)
 
     def with_overlay(self, overlay: Mapping[Path, Path]) -> Files:

@@ -7,13 +7,17 @@ import os
 import pickle
 import select
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from typing import BinaryIO, NoReturn, TypeVar
 
-from nativefix._support.workers import core_count
+from nativefix._support.cores import core_count
+
+_HEADER = 8
+_PIPE_SIZE = 1 << 20
 
 _T = TypeVar("_T")
 Turns = Iterator[int]
@@ -60,13 +64,29 @@ def _results(pipe: BinaryIO, work: Callable[[Turns], Iterator[_T]], turns: Turns
         if not sent.poll(0):
             yield from own
         try:
-            results = pickle.load(pipe)
-        except (EOFError, pickle.UnpicklingError):
+            results = pickle.loads(_read(pipe, int.from_bytes(_read(pipe, _HEADER), "big")))
+        except EOFError:
             yield from work(count())
             return
         if not results:
             return
         yield from results
+
+
+def _read(pipe: BinaryIO, size: int) -> bytes:
+    """The pipe has no buffer, since `poll` would not see what waits in one."""
+    data = b""
+    while len(data) < size:
+        if not (part := pipe.read(size - len(data))):
+            raise EOFError
+        data += part
+    return data
+
+
+def _write(pipe: BinaryIO, results: list[object]) -> None:
+    data = pickle.dumps(results)
+    pipe.write(len(data).to_bytes(_HEADER, "big") + data)
+    pipe.flush()
 
 
 def _can_fork() -> bool:
@@ -75,6 +95,7 @@ def _can_fork() -> bool:
 
 def _start(work: Callable[[], Iterator[object]]) -> tuple[int, BinaryIO] | None:
     reading, writing = os.pipe()
+    _widen(writing)
     try:
         child = os.fork()
         if child == 0:
@@ -84,7 +105,16 @@ def _start(work: Callable[[], Iterator[object]]) -> tuple[int, BinaryIO] | None:
         return None
     finally:
         os.close(writing)
-    return child, open(reading, "rb")
+    return child, open(reading, "rb", buffering=0)
+
+
+def _widen(pipe: int) -> None:
+    """Or the fork would stand still after 64 kB, until the caller has time to read."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
 
 
 def _as_child(work: Callable[[], Iterator[object]], reading: int, writing: int) -> NoReturn:
@@ -93,8 +123,7 @@ def _as_child(work: Callable[[], Iterator[object]], reading: int, writing: int) 
         os.close(reading)
         with open(writing, "wb") as pipe:
             for result in work():
-                pickle.dump([result], pipe)
-                pipe.flush()
-            pickle.dump([], pipe)
+                _write(pipe, [result])
+            _write(pipe, [])
     finally:
         os._exit(0)

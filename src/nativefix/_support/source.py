@@ -14,6 +14,8 @@ from nativefix._errors import BadFileError
 
 MAX_TABLE_SIZE = 128 << 20
 """Over ten times the largest symbol or string table in torch and the CUDA libraries."""
+_BUFFER = 4096
+_READ_AHEAD = 1 << 20
 
 
 class Source:
@@ -53,9 +55,12 @@ class Source:
 @contextmanager
 def open_source(path: Path) -> Iterator[Source]:
     try:
-        with path.open("rb") as stream:
-            _expect_jumps(stream)
-            yield Source(path, stream)
+        # A stated size of the buffer spares asking whether the file is a terminal.
+        with open(path, "rb", _BUFFER) as stream:
+            source = Source(path, stream)
+            if source.size > _READ_AHEAD:
+                _expect_jumps(stream)
+            yield source
     except OSError as error:
         raise BadFileError(path, error.strerror or str(error)) from error
 

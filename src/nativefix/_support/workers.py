@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from nativefix._support.cores import core_count
+
 _MAX_THREADS = 16
 """Each holds a few megabytes."""
 
 _POOLS: ContextVar[tuple[threading.Event, ...]] = ContextVar("pools", default=())
 """For each pool that this thread works for, whether it has been abandoned."""
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def thread_count() -> int:

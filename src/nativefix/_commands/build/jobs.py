@@ -10,7 +10,7 @@ import struct
 import sys
 from pathlib import Path
 
-from nativefix._support.workers import core_count
+from nativefix._support.cores import core_count
 
 # What one compiler takes on torch's headers, with room for templated kernels.
 _MEMORY_PER_JOB = 4 << 30

@@ -32,9 +32,10 @@ from nativefix._scene.prediction import predict
 from nativefix._scene.scene import Scene
 from nativefix._scene.target_readers import from_wheel
 from nativefix._stacks.torch.installation import installed_torch
+from nativefix._support.cores import core_count
 from nativefix._support.progress import Progress, log
 from nativefix._support.text import count
-from nativefix._support.workers import core_count, thread_pool
+from nativefix._support.workers import thread_pool
 from nativefix._wheel.archive import Wheel, open_wheel
 
 # Each process may import torch, which takes half a gigabyte.

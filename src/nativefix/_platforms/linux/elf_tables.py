@@ -102,11 +102,12 @@ class Tables:
             with source.mapped(*self.strings, "string table") as data:
                 kept = [not skip.match(data, self.strings[0] + start) for start in starts]
             starts, infos, indexes = (list(compress(column, kept)) for column in columns)
-        imports = []
-        for name, info, index in zip(self._names(source, starts), infos, indexes, strict=True):
-            library, version, _ = needs.get(index & ~_HIDDEN, (None, None, None))
-            imports.append(Import(name, library, version, info >> 4 == _STB_WEAK))
-        return tuple(imports)
+        rests = {
+            (info, index): (*needs.get(index & ~_HIDDEN, (None, None))[:2], info >> 4 == _STB_WEAK)
+            for info, index in set(zip(infos, indexes, strict=True))
+        }
+        rows = zip(self._names(source, starts), zip(infos, indexes, strict=True), strict=True)
+        return tuple([tuple.__new__(Import, (name, *rests[key])) for name, key in rows])
 
     def unhashed(self, source: Source, count: int) -> int:
         """How many symbols come before the hashed ones. A library's imports are all among them."""
