@@ -1,5 +1,7 @@
 """RECORD as installers write it."""
 
+import pickle
+
 import pytest
 
 from nativefix._environment.record import Record, RecordedFile
@@ -33,3 +35,12 @@ def test_a_row_with_a_stray_carriage_return_spoils_no_other(tmp_path):
 
 def test_a_missing_record_is_empty(tmp_path):
     assert not Record(tmp_path / "RECORD").entries()
+
+
+def test_a_record_is_sent_without_its_text_and_reads_it_again(tmp_path):
+    (tmp_path / "RECORD").write_text("\n".join(ROWS))
+    record = Record(tmp_path / "RECORD")
+    assert record.binaries
+    sent = pickle.dumps(record)
+    assert b"__init__" not in sent
+    assert pickle.loads(sent).entries() == record.entries()

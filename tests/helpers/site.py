@@ -14,8 +14,10 @@ from torch import _C
 
 
 class Site:
-    def __init__(self, folder):
+    def __init__(self, folder, python=None):
+        """Without the `python` whose site it is, the folder is put on PYTHONPATH."""
         self.folder = folder
+        self.python = python
         self.variables = {}
 
     def write(self, name, text=""):
@@ -70,10 +72,11 @@ class Site:
         self.record("demo", (self.folder / "demo").rglob("*"), requires=requires)
 
     def run(self, code="import demo"):
-        return run_python(no_torch(), code, env=self._environment())
+        return run_python(self.python or no_torch(), code, env=self._environment())
 
     def nativefix(self, command, *args):
-        return nativefix_json(command, "--python", no_torch(), *args, env=self._environment())
+        python = self.python or no_torch()
+        return nativefix_json(command, "--python", python, *args, env=self._environment())
 
     def verdict(self, *args):
         """The codes of doctor's errors, once it is shown that a real import agrees with them."""
@@ -86,4 +89,4 @@ class Site:
         return codes(self.report)
 
     def _environment(self):
-        return {"PYTHONPATH": os.fspath(self.folder), **self.variables}
+        return {"PYTHONPATH": None if self.python else os.fspath(self.folder), **self.variables}

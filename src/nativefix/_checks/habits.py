@@ -56,6 +56,12 @@ def is_side_module_for_torch(scene: Scene, name: str) -> bool:
     others = (x for x in scene.used_loads.values() if x.ok and not links_torch(x.root.binary))
     if target.requirement("torch") or not any(is_extension(each.root) for each in others):
         return False
+    if imports_package(target, "torch"):
+        return False
+    stem = name.rpartition("/")[2].partition(".")[0]
+    is_private = "/" in name and stem.startswith("_") and is_extension(target.members[name])
+    if is_private and not target.mentions(re.escape(stem).encode()):
+        # Only compiled code can import it, as that of cuda-core does when it meets a tensor.
+        return True
     optional = optional_members(target)
-    is_left_alone = name in optional and len(optional) < len(target.members)
-    return is_left_alone and not imports_package(target, "torch")
+    return name in optional and len(optional) < len(target.members)

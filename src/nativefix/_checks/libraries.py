@@ -6,8 +6,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from nativefix._checks.case import Case
 from nativefix._core.catalog import kind_of
 from nativefix._core.opened import stem_of
@@ -146,6 +144,10 @@ def _not_installed(case: Case, lookups: Sequence[Lookup]) -> Finding:
     if awaited := _awaited_requirements(case, lookups[0]):
         others.append(f"it may come from {listing(awaited)}, which it requires")
         fix = (Advice("Check it again with its requirements:"), Require(tuple(awaited)))
+    elif case.target.kind == "installed" and not kind_of(lookups[0].name):
+        required = RequiredLibraries(case.target, case.environment)
+        if any(each in required.unmet for each in required.awaited(lookups[0].name)):
+            fix = (Advice("Install what it requires:"), Require(tuple(map(str, required.unmet))))
     return Finding(
         "library-missing",
         "warning" if awaited else "error",
@@ -158,7 +160,7 @@ def _not_installed(case: Case, lookups: Sequence[Lookup]) -> Finding:
 
 def _awaited_requirements(case: Case, lookup: Lookup) -> list[str]:
     """A wheel's RPATH or loader may point into a package that pip would install along with it."""
-    target, installed = case.target, case.environment.distributions
+    target = case.target
     folders = (
         miss.path.parent for miss in lookup.tried if miss.reason.rule in (Rule.RPATH, Rule.RUNPATH)
     )
@@ -168,14 +170,11 @@ def _awaited_requirements(case: Case, lookup: Lookup) -> list[str]:
     )
     if target.kind != "wheel":
         return []
-    if not (elsewhere or lookup.name in opened):
-        named = RequiredLibraries(target, case.environment).awaited(lookup.name)
-        return [f"{x.name}{x.specifier}" for x in named]
-    return [
-        f"{x.name}{x.specifier}"
-        for x in target.requirements
-        if canonicalize_name(x.name) not in installed
-    ]
+    required = RequiredLibraries(target, case.environment)
+    awaited = (
+        required.absent if elsewhere or lookup.name in opened else required.awaited(lookup.name)
+    )
+    return [f"{x.name}{x.specifier}" for x in awaited]
 
 
 def _no_driver(case: Case, lookup: Lookup) -> Finding:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from enum import Enum, auto
+from itertools import chain
 
 from nativefix._checks.habits import dwarfs_the_rest, is_side_module_for_torch, is_superseded
 from nativefix._checks.plug_ins import is_only_tried, is_plug_in
@@ -15,10 +16,9 @@ from nativefix._model.load import Load, library_stem
 from nativefix._scene.guarded_loads import is_guarded
 from nativefix._scene.python_imports import eager_imports
 from nativefix._scene.scene import Scene
-from nativefix._scene.traits import abi_suffix, is_extension, links_torch, vendor
+from nativefix._scene.traits import abi_suffix, is_extension, is_named_for_gpu, links_torch, vendor
 from nativefix._stacks.registry import FRAMEWORKS, UNKNOWN
 
-_NAMED_FOR_GPU = re.compile(r"(?:^|-)(?:gpu|cuda\d*x?|cu\d+x?|rocm)(?:$|-)")
 _FOR_GPU = re.compile(r"(?i)gpu|cuda|cu\d|(?<![a-z])hip|rocm|kernel")
 _GPU_KINDS = ("cuda", "rocm", "driver")
 
@@ -60,7 +60,7 @@ def parts_of(scene: Scene) -> dict[Part, dict[str, Load]]:
         else:
             part = Part.CORE
         if part is Part.CORE and not load.ok and is_side_module_for_torch(scene, name):
-            part = Part.PLUG_IN
+            part = Part.PLUG_IN if scene.torch else Part.OPTIONAL
         parts[part][name] = load
     return parts
 
@@ -72,7 +72,7 @@ def as_gpu_faults(
     target, machine, torch = scene.target, scene.machine, scene.torch
     present = {gpu.vendor for gpu in machine.gpus} | ({"cuda"} if machine.driver else set())
     wanted = set(map(_vendor_of, loads))
-    for_gpu = target.stack.for_gpu or _NAMED_FOR_GPU.search(target.name)
+    for_gpu = target.stack.for_gpu or is_named_for_gpu(target.name)
     # Whoever has chosen a torch for the CPU alone is told so once, and not for every package.
     on_cpu_torch = guarded and torch is not None and not (torch.cuda or torch.hip)
     matters = for_gpu or (present & wanted and not on_cpu_torch)
@@ -97,8 +97,9 @@ def is_for_other_vendor(scene: Scene, load: Load) -> bool:
         for x in (*scene.used_loads.values(), *scene.first_use.values())
         if x.root is not load.root
     ]
-    names = (x.name for each in loads for x in each.lookups if x.needed_by in each.mapped)
-    return any(each.library.vendor == own for each in filter(None, map(identify, names)))
+    linked = (x.name for each in loads for x in each.lookups if x.needed_by in each.mapped)
+    opened = (name for each in loads for name in scene.target.files.library_names(each.root.binary))
+    return any(x.library.vendor == own for x in filter(None, map(identify, chain(linked, opened))))
 
 
 def is_harmless_leftover(scene: Scene, finding: Finding) -> bool:

@@ -120,7 +120,10 @@ def _by_tags(case: Case) -> Iterator[Finding]:
 
 def _cure(case: Case) -> tuple[Action, ...]:
     """Few of the releases that came before free threading have a build for it."""
-    python = case.environment.python
+    python, recorded = case.environment.python, case.environment.distributions.get(case.target.name)
+    tags = recorded.tags if recorded and case.target.kind == "installed" else ()
+    if tags and all(tag.endswith("-none-any") for tag in tags):  # That would come again.
+        return Advice(f"Install a release with a build for {_name(python)}:"), Replace(case.package)
     newer = (Replace(case.package),) if python.free_threaded else ()
     return Advice(f"Install a build for {_name(python)}:"), Reinstall(case.package), *newer
 

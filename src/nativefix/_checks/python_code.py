@@ -7,22 +7,18 @@ the installed one lacks. Python can conjure modules in many ways, so any doubt a
 from __future__ import annotations
 
 import ast
-import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
 
 from nativefix._checks.case import Case
+from nativefix._checks.certain_imports import ImportStatement, certain_imports, is_run_by_import
 from nativefix._environment.discover import Environment
 from nativefix._model.actions import Advice, Replace
 from nativefix._model.findings import Finding
 from nativefix._platforms.files import Files
-from nativefix._scene.python_imports import imported_paths, parse_source
 from nativefix._support.text import text_if_any
-
-_Sources = Mapping[str, Callable[[], bytes]]
-_Import = ast.Import | ast.ImportFrom
 
 _DOTTED_IMPORT = re.compile(rb"\n(?:    )?(?:from|import) (\w+(?:\.\w+)+)")
 _FINDS_MODULES_ITSELF = re.compile(r"meta_path|__path__\s*(?:\+?=|\.|\[:)|declare_namespace")
@@ -41,7 +37,7 @@ def absent_submodules(case: Case) -> Iterator[Finding]:
         suspects = {x for x in named if x.partition(".")[0] not in own and lacked(x)}
         if not suspects:
             continue
-        for statement in _certain_imports(case.environment, sources, name):
+        for statement in certain_imports(case.environment, sources, name):
             for module in suspects.intersection(_modules(statement)):
                 absent = lacked(module)
                 supplied = target.mentions(rf"""modules\W+{re.escape(absent)}["']""".encode())
@@ -96,59 +92,7 @@ def _may_conjure(parents: list[Path], part: str, beside: frozenset[str]) -> bool
     return (has_binary or "sys.modules" in texts[-1]) and not part.startswith("_")
 
 
-def is_run_by_import(environment: Environment, sources: _Sources, wanted: str) -> bool:
-    reached = [name for name in sources if name.partition("/")[2] == "__init__.py"]
-    for name in reached:  # It grows as we go.
-        if wanted in reached:
-            return True
-        statements = _certain_imports(environment, sources, name)
-        inside = name.split("/")[:-1]
-        for path in (x for statement in statements for x in imported_paths(statement, inside)):
-            packages = (each.as_posix() for each in (Path(path), *Path(path).parents))
-            files = (f"{path}.py", *(f"{package}/__init__.py" for package in packages))
-            reached += [file for file in files if file in sources and file not in reached]
-    return False
-
-
-def _certain_imports(environment: Environment, sources: _Sources, name: str) -> Iterator[_Import]:
-    """At the top level of a file, or under an `if` that only asks whether a package is there."""
-    pending = list(reversed(parse_source(sources[name]()) or []))
-    while pending:
-        statement = pending.pop()
-        if isinstance(statement, _Import):
-            yield statement
-        elif isinstance(statement, ast.If) and any(
-            isinstance(x, _Import) for x in _arms(statement)
-        ):
-            holds = _holds(environment, sources, ast.unparse(statement.test))
-            if holds is not None:
-                pending += reversed(statement.body if holds else statement.orelse)
-
-
-def _arms(statement: ast.If) -> list[ast.stmt]:
-    return [*statement.body, *statement.orelse]
-
-
-def _holds(environment: Environment, sources: _Sources, test: str, depth: int = 0) -> bool | None:
-    """Decides `find_spec("name")`, and a function that returns nothing else. None for the rest."""
-    if depth > 3:
-        return None
-    if negated := re.fullmatch(r"not ([\w.]+\([^()]*\))", test):
-        holds = _holds(environment, sources, negated[1], depth + 1)
-        return None if holds is None else not holds
-    asked = re.fullmatch(r"""[\w.]*find_spec\(["'](\w+)["']\)( is None| is not None)?""", test)
-    if asked and any(os.path.isdir(site / asked[1]) for site in environment.path):
-        return asked[2] != " is None"
-    if called := re.fullmatch(r"(\w+)\(\)", test):
-        definition = re.compile(rf"def {called[1]}\(\)[^:\n]*:\s+(.*)".encode())
-        bodies = [body for read in sources.values() for body in definition.findall(read())]
-        if len(bodies) == 1 and bodies[0].startswith(b"return "):
-            returned = bodies[0].removeprefix(b"return ").decode(errors="replace").strip()
-            return _holds(environment, sources, returned, depth + 1)
-    return None
-
-
-def _modules(statement: _Import) -> list[str]:
+def _modules(statement: ImportStatement) -> list[str]:
     if isinstance(statement, ast.Import):
         return [alias.name for alias in statement.names]
     return [] if statement.level else [statement.module or ""]

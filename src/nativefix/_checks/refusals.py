@@ -14,7 +14,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from nativefix._checks.python_code import is_run_by_import
+from nativefix._checks.certain_imports import is_run_by_import
 from nativefix._environment.discover import Environment
 from nativefix._environment.distributions import Distribution
 from nativefix._environment.requirements import applying, marker_values

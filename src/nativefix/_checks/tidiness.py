@@ -63,7 +63,7 @@ def gutted(distribution: Distribution, *, is_checked: bool) -> Iterator[Finding]
         if not any(os.path.isfile(folder / x) for x in ("__init__.py", "__init__.pyc")):
             remains = os.path.isdir(folder)
             if remains and distribution.record.entries(name)[f"{name}/__init__.py"].size == 0:
-                continue  # NVIDIA's packages share an empty one, and work without it.
+                continue  # The folder serves as well without it.
             what = f"{name}/__init__.py" if remains else f"the folder {name}"
             forget = () if remains else (Delete((distribution.metadata_folder,)),)
             yield Finding(

@@ -111,8 +111,8 @@ def release(case: Case) -> Iterator[Finding]:
     if "torch" in map(kind_of, case.reported):  # What a lost file exported is not known.
         case.take_symbols(lambda each: is_torch_symbol(each.symbol.name))
         return
-    exports = _exports(case, torch) if case.has_symbol_faults else set()
     wanted = {module: set(torch_imports(module.binary)) for module in case.members.values()}
+    exports = _exports(case, torch) if case.has_symbol_faults and any(wanted.values()) else set()
     missing = case.take_symbols(
         lambda x: (
             exports and x.symbol.name in wanted.get(x.module, ()) and x.symbol.name not in exports

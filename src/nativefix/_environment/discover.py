@@ -12,13 +12,9 @@ from typing import Literal, NamedTuple
 from nativefix._core.catalog_rows import TORCH_FOLDER
 from nativefix._core.installers import made_by_uv
 from nativefix._core.locations import LAYOUTS, Provider, find_locations
-from nativefix._environment.distributions import (
-    Distribution,
-    find_distributions,
-    find_package,
-    site_path,
-)
+from nativefix._environment.distributions import Distribution, find_distributions
 from nativefix._environment.interpreter import Interpreter, finding_interpreter
+from nativefix._environment.site_files import find_package, site_path
 from nativefix._model.frozen import frozen
 
 
@@ -37,12 +33,15 @@ class Environment:
     variables: Mapping[str, str]
 
     @cached_property
+    def given_path(self) -> tuple[Path, ...]:
+        """The entries of PYTHONPATH, if that interpreter reads it."""
+        given = self.variables.get("PYTHONPATH", "") if self.python.reads_pythonpath else ""
+        return tuple(Path(os.path.abspath(entry)) for entry in given.split(os.pathsep) if entry)
+
+    @cached_property
     def path(self) -> tuple[Path, ...]:
         """`sys.path` as that interpreter would have it, less the current folder."""
-        given = self.variables.get("PYTHONPATH", "").split(os.pathsep)
-        folders = [Path(os.path.abspath(entry)) for entry in given if entry]
-        folders = folders if self.python.reads_pythonpath else []
-        folders += self.python.library_path
+        folders = [*self.given_path, *self.python.library_path]
         folders += (folder for site in self.python.site_folders for folder in site_path(site))
         return tuple(folder for folder in dict.fromkeys(folders) if os.path.isdir(folder))
 

@@ -1,8 +1,7 @@
-"""Installed distributions and the import path, read from files alone."""
+"""Installed distributions, read from files alone."""
 
 from __future__ import annotations
 
-import ast
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING
 from packaging.utils import canonicalize_name
 
 from nativefix._environment.record import Record, looks_binary
+from nativefix._environment.site_files import finder_mapping, names_in, path_entries
 from nativefix._model.frozen import frozen
 from nativefix._support.grouping import grouped
 from nativefix._support.text import text_if_any
@@ -25,6 +25,8 @@ NOT_THE_PRODUCT = frozenset({"tests", "test", "benchmarks", "examples", "docs", 
 
 _METADATA_FOLDER = re.compile(r"([A-Za-z0-9][\w.]*)(?:-([^-]+).*)?\.(?:dist|egg)-info")
 _BOUND = re.compile(r"[^;]*[<>=](?!.*\bextra ?==)")
+
+Summary = Mapping[str, object]
 
 
 @frozen
@@ -56,6 +58,12 @@ class Distribution:
         lines = (x for x in self._requirement_lines if x[: len(name)].lower() == name)
         return any(not re.match(r"[\w.-]|.*\bextra ?==", line[len(name) :]) for line in lines)
 
+    @property
+    def always_required(self) -> set[str]:
+        """The names of its requirements that have no marker, which is as quick."""
+        names = (re.match(r"[\w.-]+", line) for line in self._requirement_lines if ";" not in line)
+        return {canonicalize_name(name[0]) for name in names if name}
+
     @cached_property
     def _requirement_lines(self) -> list[str]:
         headers = self._text("METADATA").partition("\n\n")[0]
@@ -74,13 +82,17 @@ class Distribution:
     def own_packages(self) -> frozenset[str]:
         """The top-level packages that hold its binaries, namespace packages apart."""
         tops = {name.partition("/")[0] for name in self.recorded_binaries}
-        return frozenset(top for top in tops if f"{top}/__init__.py" in self.record)
+        return frozenset(top for top in tops if self.has_package(top))
 
     @property
     def product_packages(self) -> list[str]:
         """Its top-level packages, but for those that projects install by mistake."""
         tops = sorted(self.record.top_level - NOT_THE_PRODUCT)
-        return [top for top in tops if f"{top}/__init__.py" in self.record]
+        return [top for top in tops if self.has_package(top)]
+
+    def has_package(self, path: str) -> bool:
+        """Whether it installed that regular package. NVIDIA's share theirs, and need no file."""
+        return path != "nvidia" and f"{path}/__init__.py" in self.record
 
     @cached_property
     def recorded_binaries(self) -> Mapping[str, int | None]:
@@ -112,20 +124,31 @@ class Distribution:
         return self.record.top_level.union(name for name, _ in self._unrecorded)
 
     @cached_property
+    def is_editable(self) -> bool:
+        return re.search(r'"editable":\s*true', self._text("direct_url.json")) is not None
+
+    @cached_property
     def _unrecorded(self) -> list[tuple[str, Path]]:
         """The packages whose files RECORD does not list: editable installs, and eggs."""
-        record = self.record.text
-        editable = re.search(r'"editable":\s*true', self._text("direct_url.json"))
-        return list(self._places()) if editable or not record else []
+        return list(self._places()) if self.is_editable or not self.record else []
 
     def _places(self) -> Iterator[tuple[str, Path]]:
         record = self.record.text
         roots = [] if record else [self.site]
         for name in re.findall(r'(?m)^"?([^/,\n]+\.(?:pth|py))"?,', record):
-            roots += _path_entries(self.site / name) if name.endswith(".pth") else ()
-            yield from _finder_mapping(self.site / name).items()
+            roots += path_entries(self.site / name) if name.endswith(".pth") else ()
+            yield from finder_mapping(self.site / name).items()
         for name in self._text("top_level.txt").split() or [self.name.replace("-", "_")]:
             yield from ((name, root / name) for root in roots)
+
+    def summary(self) -> Summary:
+        """What is asked of every distribution, for another process to `adopt`."""
+        names = ["record", "own_packages", "top_level", "is_editable", "_unrecorded"]
+        names += ["_requirement_lines"] if self.own_packages else []
+        return {name: getattr(self, name) for name in names}
+
+    def adopt(self, summary: Summary) -> None:
+        vars(self).update(summary)
 
     def _text(self, name: str) -> str:
         return text_if_any(self.metadata_folder / name)
@@ -154,7 +177,7 @@ def find_distributions(path: Iterable[Path]) -> Iterator[Distribution]:
                 match[2] or _stated_version(folder / match[0]),
                 folder / match[0],
             )
-            for match in filter(None, map(_METADATA_FOLDER.fullmatch, _names(folder)))
+            for match in filter(None, map(_METADATA_FOLDER.fullmatch, names_in(folder)))
         )
         for namesakes in grouped(found, lambda each: each.name).values():
             yield from sorted(namesakes, key=_fit, reverse=True) if namesakes[1:] else namesakes
@@ -174,60 +197,6 @@ def _fit(distribution: Distribution) -> tuple[float, float]:
         return 0, 0
 
 
-def site_path(site: Path) -> Iterator[Path]:
-    """A site folder, then the folders that its .pth files add."""
-    yield site
-    for name in _names(site):
-        if name.endswith(".pth") and not name.startswith("."):
-            yield from _path_entries(site / name)
-
-
-def find_package(name: str, path: Iterable[Path]) -> Path | None:
-    """The folder that `import name` would load, editable installs included."""
-    path = tuple(path)
-    finders = (folder / x for folder in path for x in _names(folder) if "editable" in x)
-    mapped = (_finder_mapping(finder).get(name) for finder in finders)
-    for places in ((folder / name for folder in path), filter(None, mapped)):
-        for place in places:
-            if os.path.isfile(place / "__init__.py") or os.path.isfile(place / "__init__.pyc"):
-                return place
-    return None
-
-
-def _path_entries(file: Path) -> Iterator[Path]:
-    for line in text_if_any(file).splitlines():
-        if line.strip() and not line.startswith(("#", "import ", "import\t")):
-            folder = os.path.normpath(file.parent / line.rstrip())
-            if os.path.isdir(folder):
-                yield Path(folder)
-
-
-def _finder_mapping(file: Path) -> dict[str, Path]:
-    """Where the import finder of an editable install sends each top-level name."""
-    if "editable" not in file.name or file.suffix != ".py":
-        return {}
-    text = text_if_any(file)
-    # setuptools maps names to places; scikit-build-core maps each module to its source file.
-    match = re.search(r"(?m)^(?:MAPPING.*?= |install\()(\{.*?\})", text)
-    try:
-        stated = ast.literal_eval(match[1]) if match else {}
-        mapping = {name: Path(to) for name, to in stated.items()}
-    except (ValueError, SyntaxError, TypeError, AttributeError):
-        return {}
-    return {
-        name: place.parent if place.name == "__init__.py" else place
-        for name, place in mapping.items()
-        if "." not in name
-    }
-
-
 def _stated_version(metadata: Path) -> str:
     match = re.search(r"(?m)^Version:\s*(\S+)", text_if_any(metadata / "PKG-INFO"))
     return match[1] if match else ""
-
-
-def _names(folder: Path) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except OSError:
-        return []

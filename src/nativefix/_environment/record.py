@@ -49,14 +49,29 @@ class RecordedFile(NamedTuple):
 
 class Record:
     def __init__(self, file: Path) -> None:
+        self._file = str(file)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Its text is quicker to read again than to send."""
+        return {name: value for name, value in vars(self).items() if name != "_lines"}
+
+    @property
+    def text(self) -> str:
+        return self._lines[1:-1]
+
+    @cached_property
+    def _lines(self) -> str:
+        """The text, with a line end before and after it."""
         try:
-            # Rows keep their "\r", since translating line ends takes longer than all the rest.
-            self.text = file.read_bytes().decode("utf-8", "replace").removeprefix("\ufeff")
+            with open(self._file, "rb", buffering=0) as stream:
+                # Rows keep their "\r", since translating line ends takes longer than all the rest.
+                text = stream.read().decode("utf-8", "replace").removeprefix("\ufeff")
         except OSError:
-            self.text = ""
-        if "\n" not in self.text:
-            self.text = self.text.replace("\r", "\n")
-        self._lines = f"\n{self.text}\n"
+            text = ""
+        return "\n{}\n".format(text if "\n" in text else text.replace("\r", "\n"))
+
+    def __bool__(self) -> bool:
+        return self._lines != "\n\n"
 
     def __contains__(self, name: str) -> bool:
         return f"\n{name}," in self._lines

@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from packaging.requirements import Requirement
     from packaging.tags import Tag
 
+_VARIANT = (
+    r"-(?:gpu|cpu|cu\d+|cuda\d+x?|rocm[\d-]*|directml|openvino|windows"
+    r"|headless|contrib|simd|binary|nightly)\b"
+)
 _LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
 _WINDOWS = {"sys_platform": "win32", "platform_system": "Windows", "os_name": "nt"}
 _WINDOWS_MACHINES = {"win_amd64": "AMD64", "win32": "x86", "win_arm64": "ARM64"}
@@ -51,6 +55,15 @@ def applying(
         found.append(copy.copy(requirement))
         found[-1].marker = None
     return found
+
+
+def has_variant(name: str, installed: Iterable[str]) -> bool:
+    """Whether a build under another name stands in for it, as onnxruntime-gpu may for onnxruntime.
+
+    Both would install the same files.
+    """
+    plain = re.sub(_VARIANT, "", canonicalize_name(name))
+    return any(re.sub(_VARIANT, "", each) == plain for each in installed)
 
 
 def requirement_on(

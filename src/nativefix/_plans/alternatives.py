@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
+from nativefix._environment.requirements import has_variant
 from nativefix._model import actions as do
 from nativefix._model.findings import Finding
 from nativefix._plans.demands import Packages
@@ -78,7 +79,7 @@ def _absent_requirements(finding: Finding, seen: Assessment) -> list[do.Action]:
         return []
     packages = Packages(seen.environment)
     own = (each for each in packages.demands if each.by == finding.package)
-    absent = tuple(str(each.requirement) for each in own if each.name not in packages.versions)
+    absent = tuple(str(x.requirement) for x in own if not has_variant(x.name, packages.versions))
     return [do.Require(absent)] if absent else []
 
 

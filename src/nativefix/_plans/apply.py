@@ -51,7 +51,7 @@ def _uninstall(
 ) -> None:
     installer, old = installer_of(target), list(records_of(names, own_sites(target)))
     files = [file for each in old for file in recorded_files(each)]
-    if recorded := sorted({each.name for each in old if each.record.text}):
+    if recorded := sorted({each.name for each in old if each.record}):
         _run(installer.uninstall(recorded), installer.offline_variables(scratch), lock)
     # Installers leave what has a stale record, or none. The rehearsal went without it.
     for file in files:

@@ -122,8 +122,8 @@ def compose(
     for prefix in (*(layer.prefix for layer in layers), python.prefix):
         _link_libraries(prefix, folder, skipped)
     others = [str(x) for x in python.site_folders if x not in own_sites(target) and x.is_dir()]
-    # The plain line is for our own reading. addsitedir also follows that folder's .pth files.
-    lines = (f"{other}\nimport site; site.addsitedir({other!a})\n" for other in others)
+    # Unlike a plain line, addsitedir also follows that folder's .pth files.
+    lines = (f"import site; site.addsitedir({other!a})\n" for other in others)
     (site / "zz_nativefix_others.pth").write_text("".join(lines), encoding="utf-8")
     return discover(interpreter(folder), target.variables)
 

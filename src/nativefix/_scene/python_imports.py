@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
+from nativefix._scene.import_lines import files_run_for, seeming_imports
 from nativefix._scene.load_statements import IMPORTERS, called
 from nativefix._scene.target import Target
 
@@ -32,9 +33,11 @@ def eager_imports(target: Target, members: Collection[str]) -> Iterator[EagerImp
     follow_all = target.kind != "folder" or not tops.isdisjoint(members)
     sources = target.sources() if members else {}
     extensions = {name.partition(".")[0]: name for name in (*target.lost, *target.members)}
+    may_lead_to = _glance_for(sources, members)
     for name in sources:
         package, _, rest = name.partition("/")
-        if rest == "__init__.py" and (follow_all or package in tops):
+        is_entry = rest == "__init__.py" and (follow_all or package in tops)
+        if is_entry and may_lead_to(name):
             prepared, walk = False, _Walk(sources, extensions)
             for member in walk.module(package):
                 if member is None:
@@ -43,21 +46,34 @@ def eager_imports(target: Target, members: Collection[str]) -> Iterator[EagerImp
                     yield EagerImport(package, member, not prepared, walk.has_seen_all)
 
 
+def _glance_for(
+    sources: Mapping[str, Callable[[], bytes]], members: Collection[str]
+) -> Callable[[str], bool]:
+    """A quick test of whether running a file may import one of the members."""
+    wanted = {name.partition(".")[0] for name in members}
+    inits = (file for path in (*sources, *wanted) for file in files_run_for(path)[1:])
+    folders = {file.rpartition("/")[0] for file in inits}
+    within = tuple(f"{path}/" for path in wanted)
+
+    def may_lead_to(entry: str) -> bool:
+        glance = seeming_imports(sources, [entry], folders.__contains__)
+        return any(f"{path}/".startswith(within) for _, paths in glance for path in paths)
+
+    return may_lead_to
+
+
 def imports_package(target: Target, package: str) -> bool:
     """Whether importing the target imports another package, wherever that is installed."""
-    if not target.mentions(rf"(?:import|from) {package}\b".encode()):
+    if not target.mentions(rf" {package}\b(?:(?<=import {package})|(?<=from {package}))".encode()):
         return False
     sources = target.sources()
     pending = [name for name in sources if name.partition("/")[2] == "__init__.py"]
     for name in pending:  # It grows as we go.
         for statement in _imports_that_are_tried(_up_to_last_import(sources[name]())):
             for path in imported_paths(statement, name.split("/")[:-1]):
-                parts = path.split("/")
-                if parts[0] == package:
+                if path.partition("/")[0] == package:
                     return True
-                folders = ("/".join(parts[:end]) for end in range(1, len(parts) + 1))
-                files = (f"{path}.py", *(f"{folder}/__init__.py" for folder in folders))
-                pending += [file for file in files if file in sources and file not in pending]
+                pending += [x for x in files_run_for(path) if x in sources and x not in pending]
     return False
 
 

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from nativefix._core.catalog import identify
 from nativefix._environment.discover import Environment
 from nativefix._environment.distributions import Distribution, find_distributions
-from nativefix._environment.requirements import applying, marker_values
+from nativefix._environment.requirements import applying, has_variant, marker_values
 from nativefix._model.binary import Binary
 from nativefix._model.frozen import frozen
 from nativefix._model.load import Module
@@ -104,17 +104,25 @@ class RequiredLibraries:
         stems = {canonicalize_name(hint) for hint in hints} - {"torch", "nvidia"}
 
         def suggests(requirement: Requirement, own: str) -> bool:
-            named = any(f"-{x}-" in f"-{own}-" or own in (f"py{x}", f"lib{x}") for x in stems)
+            spellings = (f"-{own}-", f"-{own.removeprefix('lib')}-")
+            named = any(f"-{x}-" in each or own == f"py{x}" for x in stems for each in spellings)
             is_part = str(requirement.specifier) == f"=={self.target.version}"
             is_prefix = any(x.startswith(f"{own}-") for x in stems)  # mkl_rt comes with mkl.
             return named or ((is_part or is_prefix) and not identify(name))
 
-        return [
-            each
-            for each in self.target.requirements
-            if (own := canonicalize_name(each.name)) not in self.environment.distributions
-            and suggests(each, own)
-        ]
+        return [each for each in self.absent if suggests(each, canonicalize_name(each.name))]
+
+    @cached_property
+    def unmet(self) -> list[Requirement]:
+        """The absent requirements that do no harm to install. A build of torch must be chosen."""
+        installed = ("torch", *self.environment.distributions)
+        return [each for each in self.absent if not has_variant(each.name, installed)]
+
+    @cached_property
+    def absent(self) -> list[Requirement]:
+        """The requirements that are not installed."""
+        installed = self.environment.distributions
+        return [x for x in self.target.requirements if canonicalize_name(x.name) not in installed]
 
     def _searched(self, user: Module) -> Iterator[str]:
         """The other packages that a binary's RPATH leads into."""

@@ -89,7 +89,8 @@ class Target:
     def mentions(self, pattern: bytes) -> bool:
         """Whether its own Python code has a match, the loader that nativefix added apart."""
         own = (read for name, read in self.sources().items() if not name.startswith("_nativefix_"))
-        return any(re.search(pattern, read()) for read in own)
+        search = re.compile(pattern).search
+        return any(search(read()) for read in own)
 
     def requirement(self, name: str) -> Requirement | None:
         return requirement_on(name, self.requires, self.marker_values)

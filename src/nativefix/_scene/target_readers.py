@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING
 from packaging.utils import canonicalize_name
 
 from nativefix._environment.discover import Environment
-from nativefix._environment.distributions import Distribution, find_package
+from nativefix._environment.distributions import Distribution
 from nativefix._environment.record import looks_binary
 from nativefix._environment.requirements import marker_values
+from nativefix._environment.site_files import find_package
 from nativefix._errors import BadFileError
 from nativefix._model.load import Module
 from nativefix._platforms.files import Files

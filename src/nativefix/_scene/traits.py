@@ -13,6 +13,7 @@ from nativefix._model.load import Module
 from nativefix._stacks.registry import TORCH
 
 _TAGGED = re.compile(r"\.(?:abi3t?|(?:cpython-|cp|pypy|graalpy)[\w-]+)\.(?:so|pyd)$")
+_NAMED_FOR_GPU = re.compile(r"(?:^|-)(?:gpu|cuda\d*x?|cu\d+x?|rocm)(?:$|-)")
 _GPU_SYMBOL = re.compile(GPU_SYMBOL_PATTERN)
 
 links_torch = TORCH.is_linked_by
@@ -47,6 +48,10 @@ def vendor(binary: Binary) -> str | None:
         if identity.library.vendor:
             return identity.library.vendor
     return "rocm" if binary.gpu.amdgpu else "cuda" if binary.gpu.containers else None
+
+
+def is_named_for_gpu(distribution: str) -> bool:
+    return _NAMED_FOR_GPU.search(distribution) is not None
 
 
 def cuda_in_name(distribution: str) -> int | None:

@@ -1,11 +1,15 @@
 """The habits of published packages, each in miniature. A comment names one that has it."""
 
+import sys
+
 import pytest
 
 from helpers import pe
-from helpers.cache import ROOT, no_torch
+from helpers.cache import ROOT, no_torch, site_packages
 from helpers.elf import extension, library
-from helpers.run import codes, run
+from helpers.environments import compose
+from helpers.run import codes, nativefix_json, run
+from helpers.site import Site
 
 pytestmark = pytest.mark.slow
 
@@ -127,6 +131,65 @@ def test_a_side_module_for_another_torch(site, requires):  # Open3D
     assert site.run().returncode == 0
     report = site.nativefix("doctor")[1]
     assert [each["severity"] for each in report["findings"]] == ["error" if requires else "warning"]
+
+
+@pytest.mark.parametrize("init", ["from . import ext", "from . import ext, _bridge"])
+def test_a_bridge_to_torch_that_only_compiled_code_imports(site, init):  # cuda-core
+    source = "int aoti_torch_get_dim(); int f() { return aoti_torch_get_dim(); }"
+    extension(site.folder / "demo", "_bridge", source)
+    site.write("demo/start.py", init)
+    site.package(init="import importlib\nimportlib.import_module(__name__ + '.start')")
+    assert site.verdict("demo") == ["library-missing"] * ("_bridge" in init)
+    assert len(site.report["findings"]) == ("_bridge" in init)
+
+
+def test_an_init_file_that_nvidias_packages_share(site):  # nvImageCodec
+    site.write("nvidia/__init__.py", "__path__ = __import__('pkgutil').extend_path(__path__, 'x')")
+    site.write("nvidia/demo/__init__.py", "from . import ext")
+    extension(site.folder / "nvidia/demo", "ext")
+    record(site, "demo", "nvidia/**/*")
+    (site.folder / "nvidia/__init__.py").unlink()
+    assert site.run("import nvidia.demo").returncode == 0
+    assert site.nativefix("doctor", "demo")[1]["findings"] == []
+    site.write("nvidia/demo/__init__.py", "raise ValueError")
+    assert codes(site.nativefix("doctor", "--import", "demo")[1]) == ["import-failed"]
+
+
+def test_a_wheel_for_any_python_with_a_module_for_one_is_not_installed_again(site):  # k2
+    module = site.package(init="from . import ext")
+    module.rename(module.with_name("ext.cpython-39-x86_64-linux-gnu.so"))
+    site.record_package()
+    site.write("demo-1.0.dist-info/WHEEL", "Tag: py3-none-any")
+    assert site.verdict("demo") == ["python-abi-mismatch"]
+    assert "nativefix fix demo" in site.report["findings"][0]["remedy"]
+    assert "reinstall" not in site.report["findings"][0]["remedy"]
+
+
+def test_a_library_for_each_vendors_driver(site):  # comfy-aimdo
+    opens = '#include <dlfcn.h>\nvoid *f(void) { return dlopen("%s", RTLD_LAZY); }'
+    library(site.folder / "demo/nvidia.so", opens % "libcuda.so.1")
+    library(site.folder / "demo/amd.so", opens % "libamdhip64.so.7")
+    site.write("demo/__init__.py", LOAD % "nvidia.so")
+    site.record_package()
+    assert site.verdict("--gpu", "sm_89") == [] == site.report["findings"]
+    assert site.nativefix("doctor", "--gpu", "gfx942")[0] == 1
+
+
+@pytest.mark.parametrize("choice", [0, 1], ids=["hook", "variable"])
+def test_an_nvrtc_that_misses_the_builtins_beside_it(tmp_path, choice):  # OpenMM
+    python = compose(tmp_path / "env", "empty")
+    site, name = Site(site_packages(python)), "libnvrtc-builtins.so.13.0"
+    site.gpu_library(name)
+    source = f'#include <dlfcn.h>\nint nvrtcVersion() {{ return !!dlopen("{name}", RTLD_LAZY); }}'
+    nvrtc = site.gpu_library("libnvrtc.so.13", source)
+    options = {"links": [nvrtc], "runpath": "$ORIGIN/../nvidia/cu13/lib"}
+    site.package("int nvrtcVersion();", "nvrtcVersion()", init="from . import ext", **options)
+    use = f"{python} -c 'import demo; assert demo.ext.value()'"
+    assert run("sh", "-c", use).returncode
+    (finding,) = nativefix_json("doctor", "--python", python)[1]["findings"]
+    cure = finding["remedy"].splitlines()[1 + choice]
+    again = f"{sys.executable} -m nativefix doctor --strict --python {python}"
+    run("sh", "-c", f"{cure} && {use} && {again}", check=True)
 
 
 def test_a_library_for_ld_preload_needs_the_search_path(site):  # torch-memory-saver

@@ -1,5 +1,6 @@
 """Untidy environments and damaged files, each beside a real import."""
 
+import json
 import os
 import shutil
 import sys
@@ -8,8 +9,11 @@ from pathlib import Path
 import pytest
 
 from helpers import pe
+from helpers.cache import download, site_packages
 from helpers.conda import conda_prefix
 from helpers.elf import EXTENSION_SUFFIX, extension
+from helpers.environments import compose
+from helpers.programs import uv
 from helpers.run import codes, nativefix, nativefix_json, run, run_python
 from helpers.site import Site
 from helpers.wheel import install, make_wheel
@@ -21,6 +25,33 @@ pytestmark = pytest.mark.slow
 def follow(site, code):
     (finding,) = (each for each in site.report["findings"] if each["code"] == code)
     run("sh", "-c", finding["remedy"].splitlines()[1], check=True)
+
+
+def test_a_site_that_another_environment_adds(site, tmp_path):
+    python = compose(tmp_path / "env", "empty")
+    site.package(links=[site.torch()], init="import torch, helper\nfrom . import ext")
+    adds = f"import site; site.addsitedir({str(site.folder)!r})"
+    (site_packages(python) / "overlay.pth").write_text(adds)
+
+    def verdict():
+        status, report = nativefix_json("doctor", "--python", python)
+        assert status == run_python(python, "import demo").returncode
+        return {each["name"]: each["status"] for each in report["packages"]}
+
+    assert verdict() == {"torch": "works", "demo": "broken"}
+    (tmp_path / "helper.py").touch()
+    (site_packages(python) / "more.pth").write_text(f"import sys; sys.path += [{str(tmp_path)!r}]")
+    assert verdict() == {"torch": "works", "demo": "works"}
+
+
+def test_the_environment_of_uv_run(tmp_path):
+    python, wheel = compose(tmp_path / "env", "cpu"), download("six==1.17.0")
+    command = [uv(), "run", "--no-project", "--offline", "--python", python, "--with", wheel]
+    doctor = [sys.executable, "-m", "nativefix", "doctor", "--json"]
+    result = run(*command, *doctor, env={"UV_CACHE_DIR": tmp_path / "cache"}, check=True)
+    report = json.loads(result.stdout)
+    assert report["environment"]["python"] != str(python)
+    assert report["torch"]["installed"].startswith("2.13")
 
 
 def test_what_an_interrupted_pip_left(site):

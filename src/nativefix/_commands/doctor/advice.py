@@ -8,6 +8,7 @@ from functools import partial
 
 from nativefix._commands.doctor.survey import Survey
 from nativefix._commands.doctor.verdicts import PackageVerdict
+from nativefix._environment.distributions import Distribution
 from nativefix._environment.requirements import applying, marker_values
 from nativefix._model.actions import (
     Action,
@@ -15,6 +16,7 @@ from nativefix._model.actions import (
     Rebuild,
     Repair,
     Replace,
+    Require,
     RequireTorch,
     RequireTorchForGpu,
     Run,
@@ -24,6 +26,8 @@ from nativefix._scene.scene import Scene
 from nativefix._stacks.registry import TORCH, UNKNOWN
 from nativefix._stacks.torch import index as torch_index
 from nativefix._stacks.torch.installation import installed_torch
+
+_FOR_WANT_OF_PACKAGES = ("import-failed", "library-missing", "unchecked")
 
 
 def advised(
@@ -61,12 +65,29 @@ def _harmless(
         return Nativefix(("find", action.package.name, *machine))
     if isinstance(action, Replace | Rebuild) and scene and _has_no_source(scene):
         return Nativefix(("fix", action.package.name, *machine))
+    torch = survey.environment.distributions.get("torch")
+    if isinstance(action, Require) and torch and finding.code in _FOR_WANT_OF_PACKAGES:
+        return _sparing(action, torch, survey, finding, machine)
     if isinstance(action, RequireTorch | RequireTorchForGpu):
         wanted = action if isinstance(action, RequireTorch) else RequireTorch()
         if set(_losers(wanted, survey, verdicts.values())) - {package}:
             # Where torch itself is at fault it must change, and the others with it.
             return Nativefix(("fix", *machine)) if package == "torch" else None
     return action
+
+
+def _sparing(
+    action: Require, torch: Distribution, survey: Survey, finding: Finding, machine: Sequence[str]
+) -> Action:
+    """What it installs may be built for a torch of its own, and would bring that.
+
+    A pin does not do for torch's partners, whose build must match too, nor for a torch outside the
+    environment's own site, which uv does not see.
+    """
+    has_partner = any(each.startswith(TORCH.partners) for each in action.requirements)
+    if torch.site == survey.environment.python.platlib and not has_partner:
+        return Require(tuple(dict.fromkeys((*action.requirements, f"torch=={torch.version}"))))
+    return Nativefix(("fix", finding.package, *machine)) if finding.severity == "error" else action
 
 
 def _is_for_authors(finding: Finding) -> bool:

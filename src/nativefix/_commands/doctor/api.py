@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 
 from nativefix._commands.doctor.result import DoctorReport
 from nativefix._environment.discover import discovering
@@ -58,14 +59,14 @@ def examine(
     fork are at work. Waking the driver can take as long as all the rest.
     """
     with discovering(python) as discovered, detecting(gpus, driver) as detected:
-        from nativefix._commands.doctor.packages import sifting
+        from nativefix._commands.doctor.sifting import sift
         from nativefix._platforms.files import Files
         from nativefix._support.forked import in_a_fork
 
         environment, files = discovered(), Files()
         files.readable(environment.python.executable)  # Or a fork too would import its platform.
         forks = may_fork and not names
-        with in_a_fork(sifting(environment, files)) if forks else nullcontext() as sifted:
+        with in_a_fork(partial(sift, environment, files)) if forks else nullcontext() as sifted:
             from nativefix._commands.doctor.conclusion import conclude
             from nativefix._commands.doctor.survey import survey
 

@@ -11,8 +11,10 @@ from dataclasses import replace
 from functools import cache
 
 from nativefix._checks import installation
+from nativefix._checks.dependencies import absent_dependencies
 from nativefix._checks.registry import check
 from nativefix._commands.doctor import packages
+from nativefix._commands.doctor.sifting import Sifted
 from nativefix._commands.doctor.whole import ENVIRONMENT_CHECKS
 from nativefix._environment.discover import Environment
 from nativefix._errors import BadFileError
@@ -47,11 +49,11 @@ def survey(
     machine: Machine | Callable[[], Machine],
     names: Sequence[str] = (),
     files: Files | None = None,
-    sifted: Iterator[packages.Sifted] | None = None,
+    sifted: Iterator[Sifted] | None = None,
 ) -> Survey:
     """`machine` may be a function that waits for it, since predicting torch does not need it.
 
-    `sifted` is what `packages.sifting` finds, if that is under way already. Each package is
+    `sifted` is what `sift` finds, if that is under way already. Each package is
     checked before the next is asked for, which gives that search the most time.
     """
     files = files or Files()
@@ -77,7 +79,10 @@ def _torch_first(name: str) -> tuple[bool, str]:
 
 def _check(scene: Scene) -> list[Finding]:
     try:
-        return [replace(each, package=scene.target.name) for each in check(scene)]
+        findings = check(scene)
+        if not has_error(findings):
+            findings += tuple(absent_dependencies(scene.target, scene.environment))
+        return [replace(each, package=scene.target.name) for each in findings]
     except BadFileError as error:
         return [unreadable(error, scene.target.package)]
 
@@ -86,7 +91,7 @@ def _predict(
     names: Sequence[str],
     environment: Environment,
     files: Files,
-    sifted: Iterator[packages.Sifted] | None,
+    sifted: Iterator[Sifted] | None,
 ) -> Iterator[Scene | Finding]:
     """A file too damaged to read costs the verdict on its own package, and no other."""
     findings = [replace(x, package="torch") for x in installation.hidden_torch(environment)]

@@ -13,7 +13,6 @@ from typing import Literal, NamedTuple
 from packaging.utils import canonicalize_name
 
 from nativefix._commands.doctor.imports import worker
-from nativefix._commands.doctor.imports.modules import modules_of
 from nativefix._core.catalog import kind_of
 from nativefix._environment.discover import Environment
 from nativefix._environment.requirements import applying, marker_values
@@ -22,6 +21,7 @@ from nativefix._model.actions import Action, Advice, InstallHook, Package, Repla
 from nativefix._model.findings import Finding
 from nativefix._model.frozen import frozen
 from nativefix._platforms.faults import installed
+from nativefix._scene.entry_modules import modules_of
 from nativefix._support.children import started
 from nativefix._support.progress import log
 from nativefix._support.workers import stop_if_abandoned, thread_count, thread_pool

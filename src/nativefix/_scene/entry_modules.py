@@ -1,9 +1,8 @@
-"""Which modules to import in order to try a distribution."""
+"""The modules that the users of a distribution import."""
 
 from __future__ import annotations
 
 import os
-from pathlib import Path
 
 from nativefix._environment.discover import Environment
 from nativefix._environment.distributions import NOT_THE_PRODUCT, Distribution
@@ -35,7 +34,11 @@ def _packages_with_binaries(distribution: Distribution) -> list[str]:
         for depth, folder in enumerate(folders, 1):
             if not folder.isidentifier() or folder in NOT_THE_PRODUCT:
                 break
-            if os.path.isfile(Path(path.parents[len(folders) - depth], "__init__.py")):
+            if name in distribution.recorded_binaries:  # Another may own the package above.
+                is_package = distribution.has_package("/".join(folders[:depth]))
+            else:
+                is_package = os.path.isfile(path.parents[len(folders) - depth] / "__init__.py")
+            if is_package:
                 found[".".join(folders[:depth])] = None
                 break
     return list(found)
@@ -44,6 +47,7 @@ def _packages_with_binaries(distribution: Distribution) -> list[str]:
 def _is_bare_torch_extension(distribution: Distribution, modules: list[str]) -> bool:
     """With no Python code around it, it is for its users to import torch first."""
     files = Files()
-    places = (x for name, x in distribution.binaries.items() if name.partition(".")[0] in modules)
+    bare = (name for name in distribution.binaries if "/" not in name)
+    places = (distribution.binaries[name] for name in bare if name.partition(".")[0] in modules)
     found = filter(None, map(files.readable, places))
     return any(is_extension(module) and links_torch(module.binary) for module in found)

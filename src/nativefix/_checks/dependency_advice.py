@@ -1,0 +1,62 @@
+"""What to install for a module that a package imports in vain.
+
+Only what its metadata names is put into a command: anybody may own a module's name on an index.
+"""
+
+from __future__ import annotations
+
+from packaging.utils import canonicalize_name
+
+from nativefix._environment.discover import Environment
+from nativefix._model.actions import Action, Advice, InOrder, Replace, Require, RequireTorch
+from nativefix._scene.import_path import REMOVED_IN
+from nativefix._scene.required import RequiredLibraries
+from nativefix._scene.target import Target
+from nativefix._stacks.registry import FRAMEWORKS
+
+_OF_SETUPTOOLS = {"pkg_resources": "setuptools<82", "distutils": "setuptools"}
+
+
+def provides(distribution: str, module: str) -> bool:
+    """By their names, like cuda-bindings and cuda.bindings, or PyYAML and yaml."""
+    name, wanted = canonicalize_name(distribution), canonicalize_name(module)
+    return name in (wanted, f"py{wanted}", f"python-{wanted}", f"{wanted}-python")
+
+
+def remedy_for(target: Target, environment: Environment, module: str) -> tuple[Action, ...]:
+    advice = Advice("Install what it requires:")
+    if target.name in FRAMEWORKS:  # Asked for again, it brings what it lacks.
+        return advice, Require(
+            (f"{target.name}=={environment.distributions[target.name].version}",)
+        )
+    choices: list[Action] = [Require(x) for x in _choices(target, environment, module) if x]
+    on_torch = target.requirement("torch")
+    if module == "torch" or (on_torch and "torch" not in environment.distributions):
+        # It comes first, or one of the others would bring a build that nobody chose.
+        pins = (x.version for x in on_torch.specifier if x.operator == "==") if on_torch else ()
+        torch = RequireTorch(next(iter(pins), "").partition("+")[0])
+        choices = [InOrder((torch, each)) for each in choices] or [torch]
+    if not (
+        module in ("torch", *_OF_SETUPTOOLS)
+        or any(provides(x.name, module) for x in target.requires)
+    ):
+        advice = Advice("It may come with one of the requirements that are not met:")
+    if choices:
+        return advice, *choices
+    if module in REMOVED_IN:
+        return Advice("This Python no longer has it. Install a later release:"), Replace(
+            target.package, source_may_do=False
+        )
+    return (Advice("Its metadata does not say which package has that. See its documentation."),)
+
+
+def _choices(target: Target, environment: Environment, module: str) -> list[tuple[str, ...]]:
+    """Each has all its unmet requirements. They differ where it leaves the module to its extras."""
+    unmet = RequiredLibraries(target, environment).unmet
+    words = tuple(map(str, unmet))
+    if module in _OF_SETUPTOOLS:
+        return [(*words, _OF_SETUPTOOLS[module])]
+    if module == "torch" or any(provides(each.name, module) for each in unmet):
+        return [words]
+    extras = (f"{x.name}{x.specifier}" for x in target.requires if provides(x.name, module))
+    return [(*words, each) for each in dict.fromkeys(extras)] or [words]
