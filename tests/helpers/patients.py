@@ -50,7 +50,8 @@ def contents(prefix):
 class Patient:
     """A virtual environment that pip or uv manages, with the miniature torch 2.14.1."""
 
-    def __init__(self, folder, installer="pip", name="env"):
+    def __init__(self, folder, installer="pip", name="env", base=None):
+        """With a `base` interpreter in place of the tests' own, it starts without torch."""
         self.folder, self.prefix, self.index = folder, folder / name, folder / "index"
         self.python = interpreter(self.prefix)
         self.index.mkdir(parents=True)
@@ -65,11 +66,12 @@ class Patient:
             "NATIVEFIX_CACHE_DIR": folder / "cache",
         }
         if installer == "uv":
-            self._uv("venv", "--python", sys.executable, self.prefix)
+            self._uv("venv", "--python", base or sys.executable, self.prefix)
         else:
-            run(sys.executable, "-m", "venv", "--without-pip", self.prefix, check=True)
+            run(base or sys.executable, "-m", "venv", "--without-pip", self.prefix, check=True)
         self.site, self._installer = site_packages(self.python), installer
-        self.install(self.torch("2.14.1"))
+        if base is None:
+            self.install(self.torch("2.14.1"))
 
     def torch(self, version, cuda=None, runtime=None):
         """`runtime` is a requirement that brings its CUDA runtime, which it otherwise holds."""

@@ -5,6 +5,7 @@ Only what its metadata names is put into a command: anybody may own a module's n
 
 from __future__ import annotations
 
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from nativefix._environment.discover import Environment
@@ -13,6 +14,7 @@ from nativefix._scene.import_path import REMOVED_IN
 from nativefix._scene.required import RequiredLibraries
 from nativefix._scene.target import Target
 from nativefix._stacks.registry import FRAMEWORKS
+from nativefix._stacks.torch import index as torch_index
 
 _OF_SETUPTOOLS = {"pkg_resources": "setuptools<82", "distutils": "setuptools"}
 
@@ -29,13 +31,12 @@ def remedy_for(target: Target, environment: Environment, module: str) -> tuple[A
         return advice, Require(
             (f"{target.name}=={environment.distributions[target.name].version}",)
         )
-    choices: list[Action] = [Require(x) for x in _choices(target, environment, module) if x]
+    others = list(filter(None, _choices(target, environment, module)))
     on_torch = target.requirement("torch")
     if module == "torch" or (on_torch and "torch" not in environment.distributions):
-        # It comes first, or one of the others would bring a build that nobody chose.
-        pins = (x.version for x in on_torch.specifier if x.operator == "==") if on_torch else ()
-        torch = RequireTorch(next(iter(pins), "").partition("+")[0])
-        choices = [InOrder((torch, each)) for each in choices] or [torch]
+        choices = _after_torch(on_torch.specifier if on_torch else SpecifierSet(), others)
+    else:
+        choices = list(map(Require, others))
     if not (
         module in ("torch", *_OF_SETUPTOOLS)
         or any(provides(x.name, module) for x in target.requires)
@@ -48,6 +49,19 @@ def remedy_for(target: Target, environment: Environment, module: str) -> tuple[A
             target.package, source_may_do=False
         )
     return (Advice("Its metadata does not say which package has that. See its documentation."),)
+
+
+def _after_torch(allowed: SpecifierSet, others: list[tuple[str, ...]]) -> list[Action]:
+    """torch comes first, or one of the others would bring a build that nobody chose.
+
+    It is then named again, since they may be for a release that the package does not allow.
+    """
+    pin = next((x.version.partition("+")[0] for x in allowed if x.operator == "=="), "")
+    known = [each.version for each in torch_index.index().versions]
+    older = [] if known[-1] in allowed else list(allowed.filter(known))
+    torch = RequireTorch(pin or (older[-1] if older else ""))
+    held = [f"torch=={pin}" if pin else f"torch{allowed}"] if allowed else []
+    return [InOrder((torch, Require((*each, *held)))) for each in others] or [torch]
 
 
 def _choices(target: Target, environment: Environment, module: str) -> list[tuple[str, ...]]:

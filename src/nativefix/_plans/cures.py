@@ -95,7 +95,7 @@ class Cures:
     def _require(self, plan: Plan, requirement: Requirement) -> Plan:
         name = canonicalize_name(requirement.name)
         if name == "torch" and name not in self._installed:
-            return self._torch(plan, do.RequireTorch())
+            return plan if name in plan.chosen else self._torch(plan, do.RequireTorch())
         if Packages(self._environment, plan).meets(Demand("", requirement)):
             return plan
         self._choose.require_movable(plan, name)
