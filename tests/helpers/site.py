@@ -68,6 +68,14 @@ class Site:
         self.record_package(requires)
         return module
 
+    def package_with_nvrtc(self):
+        """Its value is whether NVRTC, which it finds, can open the builtins that lie beside it."""
+        name = self.gpu_library("libnvrtc-builtins.so.13.0").name
+        source = f'#include <dlfcn.h>\nint nvrtcVersion() {{ return !!dlopen("{name}", 1); }}'
+        nvrtc = self.gpu_library("libnvrtc.so.13", source)
+        options = {"links": [nvrtc], "runpath": "$ORIGIN/../nvidia/cu13/lib"}
+        self.package("int nvrtcVersion();", "nvrtcVersion()", init="from . import ext", **options)
+
     def record_package(self, requires=()):
         self.record("demo", (self.folder / "demo").rglob("*"), requires=requires)
 

@@ -190,5 +190,14 @@ def test_a_hook_outlives_an_upgrade_of_the_tool(upgradable, python, site, tmp_pa
     assert_the_hook_works()
 
 
+def test_an_older_hook_is_credited_only_with_what_it_cures(released, today, python, site):
+    site.package_with_nvrtc()
+    for tool in (released, today):
+        tool("hook", "install", "--python", python, check=True)
+        works = run_python(python, PRINT).stdout == "1\n"
+        assert (today("doctor", "--python", python).returncode == 0) == works
+    assert works
+
+
 def python_files(folder):
     return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*.py")}

@@ -178,12 +178,7 @@ def test_a_library_for_each_vendors_driver(site):  # comfy-aimdo
 @pytest.mark.parametrize("choice", [0, 1], ids=["hook", "variable"])
 def test_an_nvrtc_that_misses_the_builtins_beside_it(tmp_path, choice):  # OpenMM
     python = compose(tmp_path / "env", "empty")
-    site, name = Site(site_packages(python)), "libnvrtc-builtins.so.13.0"
-    site.gpu_library(name)
-    source = f'#include <dlfcn.h>\nint nvrtcVersion() {{ return !!dlopen("{name}", RTLD_LAZY); }}'
-    nvrtc = site.gpu_library("libnvrtc.so.13", source)
-    options = {"links": [nvrtc], "runpath": "$ORIGIN/../nvidia/cu13/lib"}
-    site.package("int nvrtcVersion();", "nvrtcVersion()", init="from . import ext", **options)
+    Site(site_packages(python)).package_with_nvrtc()
     use = f"{python} -c 'import demo; assert demo.ext.value()'"
     assert run("sh", "-c", use).returncode
     (finding,) = nativefix_json("doctor", "--python", python)[1]["findings"]
