@@ -33,6 +33,21 @@ _ASKS_METADATA = (
 _NAMES_A_PLACE = r"""["'/]nvidia["'/.]|(?:import|from) nvidia[\s.,]|CUDA_(?:HOME|PATH)"""
 
 
+def absent_host(case: Case) -> Iterator[Finding]:
+    """Without the package that opens them, nothing else about its plug-ins can be judged."""
+    missing = (x.name for x in case.lookups if x.missing and not _installed_at(case, x))
+    host = RequiredLibraries(case.target, case.environment).absent_host(missing)
+    if host and (lookups := case.take_libraries(bool)):
+        case.take_symbols(bool)
+        yield Finding(
+            "library-missing",
+            "error",
+            case.subject(lookups[0].needed_by),
+            f"{case.target.label} has only plug-ins for {host}, which is not installed",
+            actions=(Advice(f"Install the {host} that it was released with, or uninstall it."),),
+        )
+
+
 def missing(case: Case) -> Iterator[Finding]:
     """Every library that no cause before has accounted for."""
     lookups = grouped(case.take_libraries(bool), lambda lookup: lookup.name)

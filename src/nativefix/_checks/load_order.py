@@ -27,7 +27,9 @@ from nativefix._support.text import listing
 def siblings(case: Case) -> Iterator[Finding]:
     hosts = cache(lambda: list(possible_hosts(case.scene)))  # That reads every binary.
     eager = cache(lambda: list(eager_imports(case.target, case.target.members)))
-    if case.scene.needs_preload and RequiredLibraries(case.target, case.environment).hosts:
+    required = RequiredLibraries(case.target, case.environment)
+    missing = (each.name for each in case.lookups if each.missing)
+    if case.scene.needs_preload and (required.hosts or required.absent_host(missing)):
         return  # In which order they are opened is for another package to say.
     for name, first in case.scene.needs_preload.items():
         if name not in case.loads or case.target.manifest or case.target.loads_libraries:

@@ -51,6 +51,7 @@ _PREDICTED: tuple[_Check, ...] = (
     python_abi.python_abi,
     numpy_abi.numpy_1,
     coexistence.second_torch,
+    libraries.absent_host,
     torch.absent,
     torch.gpu_support,
     shadowing.shadowed,

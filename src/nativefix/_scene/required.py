@@ -52,9 +52,7 @@ class RequiredLibraries:
     def hosts(self) -> list[Distribution]:
         """For an installed package of plug-ins alone, those into whose folders it puts them."""
         target = self.target
-        if target.kind != "installed" or any(map(abi_suffix, target.members)) or target.sources():
-            return []
-        if any(map(is_extension, target.members.values())):
+        if not self._has_only_plug_ins:
             return []
         folders = tuple({f"{x.partition('/')[0]}/" for x in target.members} - {"../", "nvidia/"})
         return [
@@ -62,6 +60,23 @@ class RequiredLibraries:
             for each in self.environment.distributions.values()
             if each.name != target.name and any(x.startswith(folders) for x in each.binaries)
         ]
+
+    def absent_host(self, missing: Iterable[str]) -> str | None:
+        """The package that such a one and a library that it lacks are named after.
+
+        openmm-cuda-12 needs libOpenMM.so, and does not require openmm.
+        """
+        host = self.target.name.partition("-")[0]
+        if host in self.environment.distributions or not self._has_only_plug_ins or self.hosts:
+            return None
+        return host if any(_stem(name) == host and not identify(name) for name in missing) else None
+
+    @cached_property
+    def _has_only_plug_ins(self) -> bool:
+        target = self.target
+        if target.kind != "installed" or any(map(abi_suffix, target.members)) or target.sources():
+            return False
+        return not any(map(is_extension, target.members.values()))
 
     def extra_with(self, file: Path) -> str | None:
         """The distribution that a file belongs to, if only an extra of the target brings that."""
@@ -99,7 +114,7 @@ class RequiredLibraries:
         So does the target's own version: that is how the parts of one project require each other.
         """
         members = self.target.members.values()
-        hints = [re.sub(r"^lib|\.(?:so|dll).*", "", name.lower())]
+        hints = [_stem(name)]
         hints += (x for user in members if name in user.binary.needed for x in self._searched(user))
         stems = {canonicalize_name(hint) for hint in hints} - {"torch", "nvidia"}
 
@@ -181,3 +196,7 @@ def brought_by(requirements: Iterable[Requirement], environment: Environment) ->
                 seen.add((name, extra))
                 pending += applying(environment.distributions[name].requires, values, extra)
     return {name for name, _ in seen}
+
+
+def _stem(library: str) -> str:
+    return re.sub(r"^lib|\.(?:so|dll).*", "", library.lower())

@@ -78,6 +78,21 @@ def test_plug_ins_that_another_distribution_opens(site):  # OpenMM-CUDA-12
     assert "library-missing" in codes(site.nativefix("doctor", "demo")[1])
 
 
+def test_plug_ins_whose_host_has_been_uninstalled(site, tmp_path):  # OpenMM-CUDA-12
+    host, folder = library(tmp_path / "elsewhere/libHost.so"), site.folder / "host.libs"
+    first = library(folder / "plugins/libfirst.so", links=[host])
+    library(folder / "plugins/libsecond.so", links=[host, first])
+    record(site, "host-cuda-12", "host.libs/plugins/*")
+    assert "libHost.so" in site.run(f"import ctypes; ctypes.CDLL({str(first)!r})").stderr
+    status, report = site.nativefix("doctor", "host-cuda-12")
+    (finding,) = report["findings"]
+    assert status == 1 and "only plug-ins for host, which is not installed" in finding["message"]
+
+    host.rename(folder / host.name)
+    record(site, "host", "host.libs/libHost.so")
+    assert site.nativefix("doctor", "host-cuda-12", "--strict")[0] == 0
+
+
 def test_many_idle_plug_ins_make_one_note(site, tmp_path):  # NIXL
     for name in "abc":
         absent = library(tmp_path / f"libfabric_{name}.so.1")
