@@ -28,6 +28,7 @@ CTRANSLATE2, ONNXRUNTIME, CUPY, JAX, XFORMERS = (
 )
 NVRTC, CUFFT = "nvidia-cuda-nvrtc-cu12", "nvidia-cufft-cu12"
 PASCAL = "import torch, torchvision, torchaudio; assert 'sm_60' in torch._C._cuda_getArchFlags()"
+TORCHAO = "import torchao; assert 'torchao/_C.abi3.so' in open('/proc/self/maps').read()"
 JAX_PACKAGES = "jax jaxlib jax-cuda12-plugin jax-cuda12-pjrt ".replace(" ", "==0.8.1 ")
 PANDAS = "pandas==2.0.3 python-dateutil==2.9.0.post0 pytz==2025.2 six==1.17.0"
 NUMPY_1 = "scipy==1.10.1 faiss-cpu==1.7.4 opencv-python-headless==4.8.1.78 packaging==25.0"
@@ -51,6 +52,7 @@ CASES = {
     ),
     "torchvision": Case("cu12", "torchvision==0.23.0", "import torchvision", "torchvision"),
     "torchcodec": Case("cu12", "torchcodec==0.7.0", "import torchcodec", "torchcodec"),
+    "torchao": Case("cu12", "torchao==0.14.1", TORCHAO, "torchao"),
     "scipy": Case("cu12", "scipy==1.10.1", "import scipy.linalg, scipy.spatial", "scipy"),
     "pandas": Case("cu12", "pandas==2.0.3", "import pandas", "pandas"),
     "numpy-1": Case(
@@ -63,7 +65,7 @@ CASES = {
 
 TOGETHER = {
     "built-for-others": (
-        *("torchvision", "torchcodec", "bitsandbytes", "xformers"),
+        *("torchvision", "torchcodec", "bitsandbytes", "xformers", "torchao"),
         *("onnxruntime-for-cuda-13", "cupy-for-cuda-13"),
     ),
     "out-of-sight": (

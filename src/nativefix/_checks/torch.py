@@ -15,6 +15,7 @@ from nativefix._model.findings import Finding
 from nativefix._model.load import MissingSymbol, Module
 from nativefix._runtime.wheel_shared import OVERRIDE, is_set
 from nativefix._scene.traits import links_torch, vendor
+from nativefix._scene.version_gates import Refusal, refusal_of
 from nativefix._stacks.torch import index as torch_index
 from nativefix._stacks.torch.installation import Torch, installed_torch
 from nativefix._stacks.torch.release import releases_in_either_abi, torch_imports
@@ -195,8 +196,36 @@ def _declared(case: Case) -> Iterator[Finding]:
         # Whoever turns a repaired wheel's guard off has chosen to take that risk.
         accepted = target.manifest and is_set(OVERRIDE, case.environment.variables)
         yield _wrong_release(case, users[0], evidence, error=is_tied and not accepted)
+    elif users and (refusal := _refusal(case)):
+        yield _skips_its_binaries(case, users[0], refusal)
     elif is_tied and target.kind == "installed" and not target.manifest:
         yield from other_headers(case, users)
+
+
+def _refusal(case: Case) -> Refusal | None:
+    """A torch for the CPU alone would not load binaries for a GPU anyway."""
+    assert case.torch
+    is_no_loss = case.scene.cuda and not (case.torch.cuda or case.torch.hip)
+    if case.target.kind != "installed" or is_no_loss:
+        return None
+    return refusal_of(case.target, case.torch.version)
+
+
+def _skips_its_binaries(case: Case, subject: str, refusal: Refusal) -> Finding:
+    assert case.torch
+    version = wanted_version(case) or refusal.accepted[-1]
+    return Finding(
+        "torch-version-mismatch",
+        "error",
+        subject,
+        f"{case.target.label} skips its compiled code beside torch {case.torch.version}",
+        (f"it warns of that in {refusal.file}, line {refusal.line}; torch {version} would do",),
+        actions=(
+            Advice("Make them agree. Do one of:"),
+            RequireTorch(version, case.scene.cuda),
+            Replace(case.package, source_may_do=False),
+        ),
+    )
 
 
 def _wrong_release(case: Case, subject: str, evidence: Sequence[str], *, error: bool) -> Finding:
@@ -277,6 +306,9 @@ def wanted_version(case: Case) -> str:
     versions = [each for each in torch_index.index().versions if each.minor in likely or not likely]
     allowed = [x for x in versions if requirement and x.version in requirement.specifier]
     candidates = [each.version for each in allowed or (versions if likely else [])]
+    favourites = [*candidates[-1:], *([case.torch.version] if case.torch else ())]
+    for refusal in filter(None, (refusal_of(case.target, each) for each in favourites)):
+        candidates = [each for each in candidates if each in refusal.accepted] or candidates
     unconstrained = not case.scene.fit.symbols and not candidates
     if case.torch and (case.torch.public_version in candidates or unconstrained):
         return case.torch.public_version
