@@ -203,10 +203,13 @@ def _declared(case: Case) -> Iterator[Finding]:
 
 
 def _refusal(case: Case) -> Refusal | None:
-    """A torch for the CPU alone would not load binaries for a GPU anyway."""
+    """None too if the binaries would not load anyway, which is told for itself."""
     assert case.torch
-    is_no_loss = case.scene.cuda and not (case.torch.cuda or case.torch.hip)
-    if case.target.kind != "installed" or is_no_loss:
+    lacks_gpu = case.scene.cuda and not (case.torch.cuda or case.torch.hip)
+    missing = (
+        x.symbol.name for load in case.scene.used_loads.values() for x in load.missing_symbols
+    )
+    if case.target.kind != "installed" or lacks_gpu or any(map(is_torch_symbol, missing)):
         return None
     return refusal_of(case.target, case.torch.version)
 

@@ -71,6 +71,12 @@ def test_torchao_tells_the_patch_releases_of_torch_apart(tmp_path, version, is_s
     assert codes(report) == ["torch-version-mismatch"] * is_skipped
 
 
+def test_a_gate_that_keeps_out_a_build_for_another_torch_is_no_second_fault(tmp_path):
+    python = compose(tmp_path, "cu12", "torchao==0.13.0")
+    _, report = nativefix_json("doctor", "--python", python)
+    assert codes(report).count("torch-version-mismatch") == 1
+
+
 def test_the_torch_that_is_advised_passes_the_gate(tmp_path):
     """Its symbols fit 2.9.1 too."""
     python = compose(tmp_path, "cu13", "torchao==0.14.1")
