@@ -44,7 +44,7 @@ PAIRS = [
     ("numpy", "onnxruntime==1.23.2", "import onnxruntime"),
     ("nv12", "cuda-bindings==12.9.2 cuda-pathfinder", NVRTC),
     ("numpy", "cuda-bindings==12.9.2 cuda-pathfinder", NVRTC),
-    ("nv12", "cuda-core==0.3.2", "import cuda.core.experimental"),
+    ("nv12", "cuda-core==0.3.2", "import cuda.core.experimental"),  # Only --import sees it fail.
     ("numpy", "xgboost-cpu==3.0.5 scipy", "import xgboost"),
     ("numpy", "lightgbm==4.6.0 scipy", "import lightgbm"),
     ("numpy", "llvmlite==0.45.1", "import llvmlite.binding"),

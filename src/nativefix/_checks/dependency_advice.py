@@ -5,6 +5,8 @@ Only what its metadata names is put into a command: anybody may own a module's n
 
 from __future__ import annotations
 
+import re
+
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
@@ -15,6 +17,7 @@ from nativefix._scene.required import RequiredLibraries
 from nativefix._scene.target import Target
 from nativefix._stacks.registry import FRAMEWORKS
 from nativefix._stacks.torch import index as torch_index
+from nativefix._stacks.torch.installation import installed_cuda
 
 _OF_SETUPTOOLS = {"pkg_resources": "setuptools<82", "distutils": "setuptools"}
 
@@ -72,5 +75,10 @@ def _choices(target: Target, environment: Environment, module: str) -> list[tupl
         return [(*words, _OF_SETUPTOOLS[module])]
     if module == "torch" or any(provides(each.name, module) for each in unmet):
         return [words]
-    extras = (f"{x.name}{x.specifier}" for x in target.requires if provides(x.name, module))
-    return [(*words, each) for each in dict.fromkeys(extras)] or [words]
+    extras = [each for each in target.requires if provides(each.name, module)]
+    for_cuda = re.compile(rf"(?:cu|cuda|ctk){installed_cuda(environment)}")
+    extras = [each for each in extras if for_cuda.search(str(each.marker))] or extras
+    # An extra without bounds may take them from another that it includes.
+    extras = [each for each in extras if each.specifier] or extras
+    texts = dict.fromkeys(f"{each.name}{each.specifier}" for each in extras)
+    return [(*words, each) for each in texts] or [words]

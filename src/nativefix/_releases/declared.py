@@ -13,7 +13,6 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from nativefix._checks.gpu_code import check_driver
-from nativefix._core.catalog import identify
 from nativefix._core.catalog_rows import CUDA_MAJORS, LIBRARIES, cuda_row
 from nativefix._environment.discover import Environment
 from nativefix._environment.requirements import applying, marker_values
@@ -21,7 +20,7 @@ from nativefix._model.findings import Finding
 from nativefix._model.gpu import Machine
 from nativefix._releases.candidate import File
 from nativefix._releases.verdict import Lean, Objection, lean_of, numbers
-from nativefix._stacks.torch.installation import installed_torch
+from nativefix._stacks.torch.installation import installed_cuda, installed_torch
 from nativefix._stacks.torch.labels import parse_label
 
 _BACKENDS = {"cuda": "CUDA", "rocm": "ROCm", "xpu": "Intel's GPUs", "cpu": "the CPU alone"}
@@ -118,16 +117,7 @@ class Demands:
 
     @cached_property
     def cuda(self) -> int | None:
-        """The CUDA major that torch uses, or else the only one that pip or conda has installed."""
-        if self.torch and self.torch.cuda:
-            return self.torch.cuda[0]
-        majors = {
-            identity.cuda[0]
-            for name, copies in self._environment.libraries.items()
-            if (identity := identify(name)) and len(identity.cuda) == 1
-            if any(origin != "toolkit" for _, origin in copies)
-        }
-        return majors.pop() if len(majors) == 1 and self._name != "torch" else None
+        return None if self._name == "torch" else installed_cuda(self._environment)
 
     def _of_cuda(self, major: int, words: str, *, brings_it: bool) -> Objection | None:
         reason = f"{words} CUDA {major}"

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 
 from nativefix._environment.discover import Environment
 from nativefix._environment.distributions import NOT_THE_PRODUCT, Distribution
+from nativefix._environment.site_files import names_in
 from nativefix._platforms.files import Files
 from nativefix._scene.traits import is_extension, links_torch
+from nativefix._support.text import text_if_any
+
+_ONLY_A_VERSION = re.compile(r"(?:#.*\n|\n|from \S+ import __version__\n|__version__ = .*\n)*")
 
 
 def modules_of(name: str, environment: Environment) -> tuple[str, ...]:
@@ -22,7 +27,8 @@ def modules_of(name: str, environment: Environment) -> tuple[str, ...]:
     named = [x for x in tops if f"{own}_".startswith(f"{x.lower()}_")][-1:]
     if named and not any(x.startswith(f"{named[0]}.") for x in packages):
         packages = named
-    chosen = packages or [x for x in tops if not x.startswith("_")]
+    chosen = [_within_shell(distribution, x) for x in packages]
+    chosen = chosen or [x for x in tops if not x.startswith("_")]
     return ("torch", *chosen) if _is_bare_torch_extension(distribution, chosen) else tuple(chosen)
 
 
@@ -42,6 +48,21 @@ def _packages_with_binaries(distribution: Distribution) -> list[str]:
                 found[".".join(folders[:depth])] = None
                 break
     return list(found)
+
+
+def _within_shell(distribution: Distribution, package: str) -> str:
+    """cuda.core has had nothing to offer but a version and the package cuda.core.experimental."""
+    path = package.replace(".", "/")
+    binaries = (x.removeprefix(f"{path}/") for x in distribution.binaries)
+    inner = {name.partition("/")[0] for name in binaries}
+    if len(inner) != 1 or not distribution.has_package(f"{path}/{(child := inner.pop())}"):
+        return package
+    init, folder = f"{path}/__init__.py", distribution.site / path
+    if not _ONLY_A_VERSION.fullmatch(text_if_any(distribution.site / init)):
+        return package
+    others = (x for x in names_in(folder) if x.endswith(".py") or os.path.isdir(folder / x))
+    is_alone = [x for x in others if not x.startswith("_")] == [child]
+    return f"{package}.{child}" if is_alone and child.isidentifier() else package
 
 
 def _is_bare_torch_extension(distribution: Distribution, modules: list[str]) -> bool:

@@ -97,6 +97,7 @@ def test_what_an_archive_or_an_editable_install_provides_is_there(site, tmp_path
         ("PIL", ["pillow>=9", "colorama; os_name == 'nt'"], ['"pillow>=9"']),
         ("yaml", ["six", "PyYAML; extra == 'all'"], ["six PyYAML"]),
         ("gone", ["gone<2; extra == 'old'", "gone>=2; extra == 'new'"], ['"gone<2"', '"gone>=2"']),
+        ("gone", ["gone[all]; extra == 'all'", "gone<2; extra == 'base'"], ['"gone<2"']),
         ("yaml", ["PyYAML", "opencv-python", "onnxruntime"], ["PyYAML"]),
         ("torch", ["torch==2.9.1"], ['"torch==2.9.1"']),
         ("gone", [], []),
@@ -197,6 +198,15 @@ def test_a_library_that_a_missing_requirement_brings(tmp_path):
     wheels = "librmm-cu12==25.10.0 rapids-logger==0.1.19 cuda-python==12.9.4 cuda-bindings==12.9.4"
     assert "librmm.so" in cure(python, f"{wheels} cuda-pathfinder==1.4.0", code="library-missing")
     run_python(python, "import rmm", check=True)
+
+
+def test_a_compiled_module_that_imports_what_an_extra_brings(tmp_path):
+    """Of its extras for three releases of CUDA, the one that is installed is named."""
+    python = compose(tmp_path / "env", "nv12", "cuda-core==0.3.2")
+    use = "import cuda.core.experimental"
+    assert "No module named 'cuda.bindings'" in run_python(python, use).stderr
+    assert use in cure(python, "cuda-bindings==12.9.4 cuda-pathfinder==1.4.0", "--import")
+    run_python(python, use, check=True)
 
 
 def test_jax_without_jaxlib(tmp_path):

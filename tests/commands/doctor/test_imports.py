@@ -27,6 +27,17 @@ def test_a_crash_becomes_a_finding(site):
     assert [each["status"] for each in site.report["packages"]] == ["cpu-only", "broken"]
 
 
+@pytest.mark.parametrize(("beside", "fails"), [("_version.py", True), ("api.py", False)])
+def test_a_package_that_is_only_a_shell_around_another(site, beside, fails):  # cuda-core 0.3
+    site.write("demo/__init__.py", "# A comment.\n\n__version__ = '1.0'\n")
+    site.write(f"demo/{beside}")
+    site.write("demo/experimental/__init__.py", "from . import ext")
+    extension(site.folder / "demo/experimental", "ext", CRASH)
+    site.record("demo-cu12", site.folder.glob("demo/**/*"))
+    assert site.run("import demo.experimental").returncode
+    assert site.nativefix("doctor", "--import")[0] == fails
+
+
 def test_every_way_to_end(site):
     codes = {
         "sound": "import sys; print('Error: nothing', file=sys.stderr)",

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 
+from nativefix._core.catalog import identify
 from nativefix._environment.discover import Environment
 from nativefix._environment.record import looks_binary
 from nativefix._errors import BadFileError
@@ -105,3 +106,17 @@ def installed_torch(environment: Environment) -> Torch | None:
 def _two_numbers(version: str) -> tuple[int, int] | None:
     match = re.match(r"(\d+)\.(\d+)", version)
     return (int(match[1]), int(match[2])) if match else None
+
+
+def installed_cuda(environment: Environment) -> int | None:
+    """The CUDA major that torch uses, or else the only one that pip or conda has installed."""
+    torch = installed_torch(environment)
+    if torch and torch.cuda:
+        return torch.cuda[0]
+    majors = {
+        identity.cuda[0]
+        for name, copies in environment.libraries.items()
+        if (identity := identify(name)) and len(identity.cuda) == 1
+        if any(origin != "toolkit" for _, origin in copies)
+    }
+    return majors.pop() if len(majors) == 1 else None

@@ -9,15 +9,16 @@ from nativefix._commands.doctor.imports.runner import try_imports
 from nativefix._commands.doctor.survey import Survey
 from nativefix._commands.doctor.verdicts import verdicts
 from nativefix._model.findings import Finding
+from nativefix._scene.traits import abi_suffix, is_named_for_gpu
 
 
 def import_findings(survey: Survey, names: Collection[str] | None = None) -> Iterator[Finding]:
     """A fault is told once: not if its cause is known already, nor for each user of torch.
 
-    By default, the packages that were checked are imported.
+    By default, the packages that were checked are imported, and those that are named for a GPU.
     """
     known = verdicts(survey)
-    asked = known if names is None else names
+    asked = dict.fromkeys((*known, *_named_for_gpu(survey))) if names is None else names
     pending = [x for x in asked if x not in known or known[x].status != "broken"]
     trials = try_imports(survey.environment, pending)
     failed = {trial.name for trial in trials if trial.outcome == "import failed"}
@@ -30,3 +31,10 @@ def import_findings(survey: Survey, names: Collection[str] | None = None) -> Ite
             yield finding
         elif not any(each.gpu_only for each in verdict.findings):
             yield from as_gpu_faults(scene, scene.used_loads.values(), [finding])
+
+
+def _named_for_gpu(survey: Survey) -> Iterator[str]:
+    """Their modules may reach it through another package, as cuda-core's do, and link nothing."""
+    for name, each in () if survey.names else survey.environment.distributions.items():
+        if is_named_for_gpu(name) and any(map(abi_suffix, each.binaries)):
+            yield name

@@ -10,18 +10,18 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
-from packaging.utils import canonicalize_name
-
+from nativefix._checks.dependency_advice import provides, remedy_for
 from nativefix._commands.doctor.imports import worker
 from nativefix._core.catalog import kind_of
 from nativefix._environment.discover import Environment
-from nativefix._environment.requirements import applying, marker_values
 from nativefix._logs.judge import Cause, Judge
-from nativefix._model.actions import Action, Advice, InstallHook, Package, Replace, Require
+from nativefix._model.actions import Action, Advice, InstallHook, Package, Replace
 from nativefix._model.findings import Finding
 from nativefix._model.frozen import frozen
 from nativefix._platforms.faults import installed
+from nativefix._platforms.files import Files
 from nativefix._scene.entry_modules import modules_of
+from nativefix._scene.target_readers import from_distribution
 from nativefix._support.children import started
 from nativefix._support.progress import log
 from nativefix._support.workers import stop_if_abandoned, thread_count, thread_pool
@@ -153,9 +153,10 @@ def _cure(
 ) -> tuple[Action, ...]:
     if any(map(environment.find_library, _unloaded(ending))):
         return Advice("The library is installed. Have it found:"), InstallHook()
-    if absent := re.findall(r"(?m)^ModuleNotFoundError: No module named '(\w+)'", ending.output):
-        if lacking := _unmet_requirements(package, environment):
-            return Advice("Install what it requires:"), Require(lacking)
+    absent = re.findall(r"(?m)^ModuleNotFoundError: No module named '([\w.]+)'", ending.output)
+    if absent and (actions := _from_metadata(package, absent[-1], environment)):
+        return actions
+    if absent and "." not in absent[-1]:
         advice = f"Install the package that provides the module {absent[-1]}, or another release:"
         return Advice(advice), Replace(package)
     likely = [each.actions for each in causes[:1] if each.status == "likely" and each.actions]
@@ -173,8 +174,11 @@ def _is_about_surroundings(ending: _Ending, environment: Environment) -> bool:
     return _SURROUNDINGS.match(said) is not None and not is_installed
 
 
-def _unmet_requirements(package: Package, environment: Environment) -> tuple[str, ...]:
-    known = environment.distributions
-    requires = known[package.name].requires if package.name in known else ()
-    wanted = applying(requires, marker_values(environment.python))
-    return tuple(str(each) for each in wanted if canonicalize_name(each.name) not in known)
+def _from_metadata(package: Package, module: str, environment: Environment) -> tuple[Action, ...]:
+    """Empty unless its requirements tell what to install for a module that is absent."""
+    if (known := environment.distributions.get(package.name)) is None:
+        return ()
+    if "." in module and not any(provides(each.name, module) for each in known.requires):
+        return ()
+    actions = remedy_for(from_distribution(known, environment, Files()), environment, module)
+    return actions if actions[1:] else ()
