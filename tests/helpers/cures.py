@@ -52,7 +52,8 @@ CASES = {
     ),
     "torchvision": Case("cu12", "torchvision==0.23.0", "import torchvision", "torchvision"),
     "torchcodec": Case("cu12", "torchcodec==0.7.0", "import torchcodec", "torchcodec"),
-    "torchao": Case("cu12", "torchao==0.14.1", TORCHAO, "torchao"),
+    # The main library of its releases for this torch has code for sm_80 and sm_86 alone.
+    "torchao": Case("cu12", "torchao==0.14.1", TORCHAO, "torchao", gpu="sm_86"),
     "scipy": Case("cu12", "scipy==1.10.1", "import scipy.linalg, scipy.spatial", "scipy"),
     "pandas": Case("cu12", "pandas==2.0.3", "import pandas", "pandas"),
     "numpy-1": Case(
@@ -65,7 +66,7 @@ CASES = {
 
 TOGETHER = {
     "built-for-others": (
-        *("torchvision", "torchcodec", "bitsandbytes", "xformers", "torchao"),
+        *("torchvision", "torchcodec", "bitsandbytes", "xformers"),
         *("onnxruntime-for-cuda-13", "cupy-for-cuda-13"),
     ),
     "out-of-sight": (

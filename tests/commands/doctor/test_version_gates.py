@@ -2,9 +2,10 @@
 
 import pytest
 
+from helpers.cures import break_and_cure
 from helpers.elf import library
 from helpers.environments import compose
-from helpers.run import codes, nativefix_json, run_python
+from helpers.run import codes, nativefix_json
 from helpers.site import Site
 
 pytestmark = pytest.mark.slow
@@ -62,13 +63,9 @@ def test_a_gate_is_judged_as_the_import_runs_it(tmp_path, code, is_skipped):
     assert codes(site.nativefix("doctor")[1]) == ["torch-version-mismatch"] * is_skipped
 
 
-@pytest.mark.parametrize(("version", "is_skipped"), [("0.14.1", True), ("0.15.0", False)])
-def test_torchao_tells_the_patch_releases_of_torch_apart(tmp_path, version, is_skipped):
-    python = compose(tmp_path, "cu12", f"torchao=={version}")
-    real = run_python(python, "import torchao; print(open('/proc/self/maps').read())", check=True)
-    assert ("torchao/_C.abi3.so" not in real.stdout) == is_skipped
-    _, report = nativefix_json("doctor", "--python", python)
-    assert codes(report) == ["torch-version-mismatch"] * is_skipped
+def test_torchao_tells_the_patch_releases_of_torch_apart(tmp_path):
+    (change,) = break_and_cure(["torchao"], "uv", tmp_path)["changes"]
+    assert (change["name"], change["new"]) == ("torchao", "0.15.0")
 
 
 def test_a_gate_that_keeps_out_a_build_for_another_torch_is_no_second_fault(tmp_path):
