@@ -31,26 +31,22 @@ def provides(distribution: str, module: str) -> bool:
 def remedy_for(target: Target, environment: Environment, module: str) -> tuple[Action, ...]:
     advice = Advice("Install what it requires:")
     if target.name in FRAMEWORKS:  # Asked for again, it brings what it lacks.
-        return advice, Require(
-            (f"{target.name}=={environment.distributions[target.name].version}",)
-        )
+        version = environment.distributions[target.name].version
+        return advice, Require((f"{target.name}=={version}",))
     others = list(filter(None, _choices(target, environment, module)))
     on_torch = target.requirement("torch")
     if module == "torch" or (on_torch and "torch" not in environment.distributions):
         choices = _after_torch(on_torch.specifier if on_torch else SpecifierSet(), others)
     else:
         choices = list(map(Require, others))
-    if not (
-        module in ("torch", *_OF_SETUPTOOLS)
-        or any(provides(x.name, module) for x in target.requires)
-    ):
+    is_named = any(provides(each.name, module) for each in target.requires)
+    if not is_named and module not in ("torch", *_OF_SETUPTOOLS):
         advice = Advice("It may come with one of the requirements that are not met:")
     if choices:
         return advice, *choices
     if module in REMOVED_IN:
-        return Advice("This Python no longer has it. Install a later release:"), Replace(
-            target.package, source_may_do=False
-        )
+        later = Replace(target.package, source_may_do=False)
+        return Advice("This Python no longer has it. Install a later release:"), later
     return (Advice("Its metadata does not say which package has that. See its documentation."),)
 
 

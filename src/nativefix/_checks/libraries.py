@@ -176,6 +176,8 @@ def _not_installed(case: Case, lookups: Sequence[Lookup]) -> Finding:
 def _awaited_requirements(case: Case, lookup: Lookup) -> list[str]:
     """A wheel's RPATH or loader may point into a package that pip would install along with it."""
     target = case.target
+    if target.kind != "wheel":
+        return []
     folders = (
         miss.path.parent for miss in lookup.tried if miss.reason.rule in (Rule.RPATH, Rule.RUNPATH)
     )
@@ -183,8 +185,6 @@ def _awaited_requirements(case: Case, lookup: Lookup) -> list[str]:
     opened = (
         [x["name"] for x in target.manifest["libraries"] if x["fix"]] if target.manifest else []
     )
-    if target.kind != "wheel":
-        return []
     required = RequiredLibraries(target, case.environment)
     awaited = (
         required.absent if elsewhere or lookup.name in opened else required.awaited(lookup.name)

@@ -309,7 +309,7 @@ def wanted_version(case: Case) -> str:
     versions = [each for each in torch_index.index().versions if each.minor in likely or not likely]
     allowed = [x for x in versions if requirement and x.version in requirement.specifier]
     candidates = [each.version for each in allowed or (versions if likely else [])]
-    favourites = [*candidates[-1:], *([case.torch.version] if case.torch else ())]
+    favourites = candidates[-1:] + ([case.torch.version] if case.torch and candidates else [])
     for refusal in filter(None, (refusal_of(case.target, each) for each in favourites)):
         candidates = [each for each in candidates if each in refusal.accepted] or candidates
     unconstrained = not case.scene.fit.symbols and not candidates

@@ -51,7 +51,7 @@ def _packages_with_binaries(distribution: Distribution) -> list[str]:
 
 
 def _within_shell(distribution: Distribution, package: str) -> str:
-    """cuda.core has had nothing to offer but a version and the package cuda.core.experimental."""
+    """Its one subpackage, if it offers only that and a version, as cuda.core 0.3 does."""
     path = package.replace(".", "/")
     binaries = (x.removeprefix(f"{path}/") for x in distribution.binaries)
     inner = {name.partition("/")[0] for name in binaries}

@@ -35,6 +35,8 @@ def import_findings(survey: Survey, names: Collection[str] | None = None) -> Ite
 
 def _named_for_gpu(survey: Survey) -> Iterator[str]:
     """Their modules may reach it through another package, as cuda-core's do, and link nothing."""
-    for name, each in () if survey.names else survey.environment.distributions.items():
+    if survey.names:
+        return
+    for name, each in survey.environment.distributions.items():
         if is_named_for_gpu(name) and any(map(abi_suffix, each.binaries)):
             yield name
